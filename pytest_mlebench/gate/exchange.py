@@ -54,12 +54,13 @@ def serve_connection(connection: socket.socket, route: Callable[["Exchange"], No
 
 
 def _is_reset(connection: socket.socket) -> bool:
-    """Wait for the client's next move. Closing a socket with a reply still in it sends a reset."""
+    """Wait for the client's next move. A reply that is left in a closed socket brings a reset."""
     try:
         connection.recv(1, socket.MSG_PEEK)
     except ConnectionResetError:
         return True
-    return False
+    # If it was closed before the reply came, the reset shows only here.
+    return bool(connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
 
 class Exchange:
@@ -73,7 +74,7 @@ class Exchange:
         self._has_sounded = False
         self._length: int | None = 0  # None for a chunked body
         self.method = self.path = ""
-        self.on_unread: Callable[[], None] = lambda: None  # The client hung up on a whole reply.
+        self.on_unread: Callable[[], None] = lambda: None  # The client hung up on its reply.
         self.headers = http.client.HTTPMessage()
 
     @property
@@ -98,6 +99,7 @@ class Exchange:
         except RefusedError as refusal:
             self._fail(refusal.status, str(refusal))
         except (ConnectionError, TimeoutError):
+            self.on_unread()
             return False
         except Exception:
             if next(_crashes) < _MAX_LOGGED_CRASHES:

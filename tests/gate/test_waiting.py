@@ -14,7 +14,7 @@ import requests
 from pytest_mlebench.gate.gateway import calls
 from pytest_mlebench.models.providers import providers_from_environment
 from tests.gate.conftest import CHAT, ROUTES
-from tests.gate.model_server import Failure, HangUp, ModelServer, Verbatim
+from tests.gate.model_server import Failure, HangUp, ModelServer, Reply, Verbatim
 from tests.project import wait_until
 
 SSE = "text/event-stream"
@@ -279,6 +279,41 @@ def test_a_late_answer_that_its_client_never_read_is_unserved(start_gateway, sta
         wait_until(lambda: running.gate.evidence().unserved)
     running.close()
     assert bool(running.gate.evidence().unserved) != is_read
+
+
+@pytest.mark.parametrize("is_gone_before_its_end", [False, True])
+@pytest.mark.parametrize(
+    ("stalls_sec", "has_failed", "is_unserved"),
+    [([3, 0], True, True), ([0.5, 0.5], True, False), ([0.5], False, False)],
+    ids=["a stall", "the model's usual pace", "the agent did not fail"],
+)
+def test_a_stream_that_is_left_as_it_begins_is_unserved_only_after_a_stall(
+    start_gateway, is_gone_before_its_end, stalls_sec, has_failed, is_unserved
+):
+    has_gone = threading.Event()
+
+    def await_hang_up(index):
+        if index == 2 and is_gone_before_its_end:
+            has_gone.wait(30)
+
+    def script(call):
+        time.sleep(stalls_sec[len(server.calls) - 1])
+        return Reply("a few words", before_event=await_hang_up)
+
+    running, server = start_gateway(script)
+    body = json.dumps({"model": "gpt-4o", "messages": [], "stream": True})
+    with closing(http.client.HTTPConnection(*running.address)) as client:
+        client.request("POST", CHAT, body, {"api-key": running.env["OPENAI_API_KEY"]})
+        assert select.select([client.sock], [], [], 60)[0]
+        if not is_gone_before_its_end:
+            wait_until(lambda: running.lines("transcript"))
+    has_gone.set()
+    wait_until(lambda: running.lines("transcript"))
+    time.sleep(0.2)
+    running.close()
+    evidence = running.gate.evidence(lambda: has_failed)
+    assert (bool(evidence.unserved), bool(evidence.trouble)) == (is_unserved, is_unserved)
+    assert (running.gate.usage.requests, len(server.calls)) == (1, len(stalls_sec))
 
 
 def test_a_slow_model_loses_no_time(start_gateway, stalls):

@@ -175,8 +175,11 @@ class Gateway:
             forwarded=self._forwarded,
             failed_call=self.failed_call,
         )
+        on_probe = self._budget.record_probe
         last = self._unserved
         if last and last.ended_at < self._lost.served_at:
+            last = None
+        if last and last.was_served_after_all(has_failed=has_failed, on_probe=on_probe):
             last = None
         if last:
             evidence = replace(evidence, failed_call=last.wait.call.as_failed(last.failure))
@@ -195,7 +198,6 @@ class Gateway:
         if last is None:
             return replace(evidence, trouble=self._trouble)
         described = last.wait.call.described(last.failure)
-        on_probe = self._budget.record_probe
         if last.is_providers_doing(
             was_flooding=was_flooding, has_failed=has_failed, on_probe=on_probe
         ):
@@ -235,17 +237,21 @@ class Gateway:
                 with self._lock:
                     self._open.remove(progress)
                     self._note_unserved(progress)
-        if outcome.failure is None and not outcome.is_passed_on:
+        if outcome.failure is None:
             call.request.exchange.on_unread = partial(self._note_unread, progress, time.monotonic())
         call.finish(outcome)
 
     def _note_unread(self, progress: _Progress, answered_at: float) -> None:
-        """The client's timeout ran out just as its answer came."""
+        """The client has hung up on its answer, so its timeout may have run out as that came."""
         wait = progress.wait
-        if answered_at - wait.arrived_at > HASTY_SEC and not wait.has_company:
-            wait.was_too_slow, wait.gone_at = True, answered_at
-            with self._lock:
-                self._note_unserved(progress)
+        assert progress.outcome
+        if wait.gone_at or wait.has_company or answered_at - wait.arrived_at < HASTY_SEC:
+            return
+        wait.gone_at = answered_at
+        # Many clients leave the end of a stream unread, so there it proves nothing.
+        wait.was_too_slow = not progress.outcome.is_passed_on
+        with self._lock:
+            self._note_unserved(progress)
 
     def _try(self, progress: _Progress) -> Outcome:
         """Send a call when its turn comes. Raises PassingError if it is to be repeated."""
@@ -337,7 +343,9 @@ class Gateway:
 
     def _note_answer(self, wait: Wait) -> None:
         """An answer that comes too late shows that the failures before it were the provider's."""
-        if self._has_gone(wait) and wait.has_failed:
+        if not self._has_gone(wait):
+            self._lost.answer_began(wait)
+        elif wait.has_failed:
             wait.was_too_slow = True
 
     def _has_gone(self, wait: Wait) -> bool:

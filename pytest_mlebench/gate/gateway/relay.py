@@ -60,7 +60,7 @@ class Call:
         else:
             self._address(request.api.with_usage(route, request.body))
 
-    def send(self, on_answer: Callable[[], None] = lambda: None) -> Outcome:
+    def send(self, on_answer: Callable[[], None]) -> Outcome:
         """Try once. A stream goes to the agent as it comes; `finish` gives it all else.
 
         `on_answer` is called when a good answer has come, before the agent is given any of it.
@@ -78,11 +78,11 @@ class Call:
         except UnreachableError as error:
             return self._no_reply(error.failure)
 
-    def send_unheard(self, client: Client) -> Outcome:
+    def send_unheard(self, client: Client, on_answer: Callable[[], None]) -> Outcome:
         """Try once more, after the agent has ended."""
         self.client = client
         self._is_listening = False
-        return self.send()
+        return self.send(on_answer)
 
     def finish(self, outcome: Outcome) -> None:
         """Give the agent the reply, or its end. Raises ConnectionError to show it a break."""

@@ -1,15 +1,17 @@
 """Whether an agent's last call went unanswered, and through whose doing."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from pytest_mlebench.gate.gateway.waiting import Wait
+from pytest_mlebench.gate.gateway.waiting import STALL_FACTOR, Wait
 from pytest_mlebench.models.client import Client
 from pytest_mlebench.models.failures import Failure
 
 _STALLED = Failure("unreachable", None, "its reply did not come in time")
+_BEGAN_LATE = Failure("unreachable", None, "its reply began only as its client gave up")
 _QUEUED = Failure("rate-limit", None, "the call was waiting for its turn")
 
 
@@ -28,9 +30,27 @@ class Unserved(NamedTuple):
             failure = failure or _STALLED
         elif wait.met_a_limit and not was_sent:
             failure = _QUEUED
+        elif wait.was_left_as_it_began:
+            failure = failure or _BEGAN_LATE
         if failure is None or not wait.call.route.usage_flavor:
             return None
         return cls(wait, failure, wait.gone_at or time.monotonic())
+
+    def was_served_after_all(
+        self, *, has_failed: Callable[[], bool], on_probe: Callable[[float], None]
+    ) -> bool:
+        """Whether a stream that was left as it began had come in its usual time.
+
+        A client that times out looks just like one that crashes on the first event. So if the agent
+        `has_failed`, this sends the call once more, to see whether it then begins far sooner.
+        """
+        if self.failure is not _BEGAN_LATE or self.wait.is_held_up:
+            return False
+        if not has_failed():
+            return True
+        assert self.wait.late_answer_at
+        _, start_sec = self._repeat(on_probe)
+        return self.wait.late_answer_at - self.wait.arrived_at < STALL_FACTOR * start_sec
 
     def is_providers_doing(
         self,
@@ -40,20 +60,26 @@ class Unserved(NamedTuple):
         on_probe: Callable[[float], None],
     ) -> bool:
         """Where nothing else tells, and the agent `has_failed`, this sends the call once more."""
-        wait, call = self.wait, self.wait.call
+        wait = self.wait
         if wait.met_a_limit and was_flooding:
             return False
-        if wait.is_held_up or wait.was_too_slow:
+        if wait.is_held_up or wait.was_too_slow or self.failure is _BEGAN_LATE:
             return True
         if self.failure.kind == "rate-limit" or not has_failed():
             return False
-        with closing(Client(call.client.provider)) as client:
-            again = call.send_unheard(client)
-        charge = call.charge(again)
-        on_probe((charge and charge.cost_usd) or 0.0)
-        if again.failure is None:
+        again, _ = self._repeat(on_probe)
+        if again is None:
             return True
         # A bad request fails in the same way each time.
-        first, second = self.failure, again.failure
-        is_same = (first.kind, first.status) == (second.kind, second.status)
-        return not is_same and second.kind != "rate-limit"
+        is_same = (self.failure.kind, self.failure.status) == (again.kind, again.status)
+        return not is_same and again.kind != "rate-limit"
+
+    def _repeat(self, on_probe: Callable[[float], None]) -> tuple[Failure | None, float]:
+        """Send the call again. Return its failure, and the seconds until its answer began."""
+        call, sent_at = self.wait.call, time.monotonic()
+        answered_at: list[float] = []
+        with closing(Client(call.client.provider)) as client:
+            outcome = call.send_unheard(client, lambda: answered_at.append(time.monotonic()))
+        charge = call.charge(outcome)
+        on_probe((charge and charge.cost_usd) or 0.0)
+        return outcome.failure, min(answered_at, default=math.inf) - sent_at

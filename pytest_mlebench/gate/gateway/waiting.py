@@ -14,9 +14,10 @@ from pytest_mlebench.gate.gateway.relay import Call
 
 _LIMIT_WINDOW_SEC = 60  # Providers count by the minute, so a flood is felt for this long.
 _TOGETHER_SEC = 0.1  # A call may overlap the tidying of the one before for this long.
-_STALL_FACTOR = 10  # A try has stalled once it takes this many times the slowest good one.
+STALL_FACTOR = 10  # A try has stalled once it takes this many times the slowest good one.
 _BASE_TOKENS = 100  # The wait for a reply's first token is reckoned as so many more of them.
 HASTY_SEC = 0.25  # A client that hangs up sooner never meant to wait.
+_CLOSING_SEC = 1.0  # On a busy machine, a client that has timed out may take this long to hang up.
 
 
 class Wait:
@@ -32,6 +33,14 @@ class Wait:
         self.has_company = False  # The agent made other calls at the same time.
         self.gone_at: float | None = None  # when its client hung up, or was stopped
         self.was_too_slow = False  # By then, the provider had kept it waiting unusually long.
+        self.late_answer_at: float | None = None  # if it began later than any answer before
+
+    @property
+    def was_left_as_it_began(self) -> bool:
+        """Whether its client hung up just as a late answer began, so maybe for its timeout."""
+        if self.late_answer_at is None or self.gone_at is None or self.has_company:
+            return False
+        return self.gone_at - self.late_answer_at < _CLOSING_SEC
 
 
 class LostTime:
@@ -52,6 +61,7 @@ class LostTime:
         self._counted_until = -math.inf
         self._flooded_at = -math.inf
         self._slowest_sec = 0.0
+        self._slowest_start_sec = 0.0
         self._slowest_sec_per_token = 0.0
         self._first_reply: tuple[float, int] | None = None  # its seconds and tokens, until judged
         self.served_at = -math.inf
@@ -94,6 +104,14 @@ class LostTime:
             wait.is_held_up = is_providers
             wait.met_a_limit = is_limit
 
+    def answer_began(self, wait: Wait) -> None:
+        with self._lock:
+            now = time.monotonic()
+            start_sec = now - wait.arrived_at
+            if start_sec > max(HASTY_SEC, 0.8 * self._slowest_start_sec):
+                wait.late_answer_at = now
+            self._slowest_start_sec = max(self._slowest_start_sec, start_sec)
+
     def served(self, wait: Wait, output_tokens: int) -> None:
         with self._lock:
             if wait not in self._waits or wait.sent_at is None:
@@ -134,7 +152,7 @@ class LostTime:
         if wait.has_failed and wait.sent_at is None:
             return
         silent_sec = now - max(wait.call.heard_at, self.served_at)
-        stall_sec = max(self._least_stall_sec, _STALL_FACTOR * self._slowest_sec)
+        stall_sec = max(self._least_stall_sec, STALL_FACTOR * self._slowest_sec)
         if silent_sec > stall_sec:
             wait.was_too_slow = True
             uncounted_sec = now - max(wait.call.heard_at + stall_sec, self._counted_until)
@@ -192,7 +210,7 @@ class LostTime:
 
     def _note_pace(self, seconds: float, tokens: int) -> None:
         usual_sec = self._slowest_sec_per_token * tokens
-        excess_sec = seconds - max(self._least_stall_sec, _STALL_FACTOR * usual_sec)
+        excess_sec = seconds - max(self._least_stall_sec, STALL_FACTOR * usual_sec)
         if excess_sec > 0:
             self.stalled_sec += excess_sec
             self._slowest_sec_per_token *= 2  # A server that stays this slow soon counts as usual.
