@@ -16,7 +16,7 @@ from pytest_mlebench.agents.private_files import (
 from pytest_mlebench.records.folder import RunFolder
 from pytest_mlebench.support.credentials import is_credential
 from pytest_mlebench.support.errors import MleBenchError
-from pytest_mlebench.support.files import built_once, cache_dir
+from pytest_mlebench.support.files import built_once, cache_dir, file_digest
 from pytest_mlebench.support.text import printable
 from pytest_mlebench.tables.errors import first_few
 
@@ -160,5 +160,4 @@ def _digest(sources: Mapping[Path, Path]) -> str:
 def _content(source: Path) -> bytes:
     if source.is_symlink():
         return os.fsencode(os.readlink(source)) + b"\0"
-    with source.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+    return bytes.fromhex(file_digest(source))

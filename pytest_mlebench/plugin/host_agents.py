@@ -13,6 +13,7 @@ import pytest
 from pytest_mlebench.plugin.items import ARM, attempts_of, slot_of, takes
 from pytest_mlebench.running.config import RunConfig
 from pytest_mlebench.support.errors import MleBenchError
+from pytest_mlebench.support.files import file_digest
 
 
 class HostAgent(NamedTuple):
@@ -72,4 +73,4 @@ def _plain(test: str) -> str:
 
 
 def _file_digest(path: Path) -> str:
-    return f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
+    return f"sha256:{file_digest(path)[:16]}"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +30,7 @@ from pytest_mlebench.running.schedule import all_slots
 from pytest_mlebench.running.session import Session
 from pytest_mlebench.running.startup.opening import Selection
 from pytest_mlebench.support.errors import MleBenchError, unknown
-from pytest_mlebench.support.text import printable
+from pytest_mlebench.support.text import say_on_stderr
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,11 +80,7 @@ def run(*, workers: int = 1, quiet: bool = False, **options: object) -> Run:
     if not isinstance(workers, int) or workers < 1:
         raise MleBenchError(f"workers: expected a positive whole number, not {workers!r}.")
     configs = read_configs(given_keywords(options), Path.cwd())
-
-    def say(message: str) -> None:
-        if not quiet:
-            print(f"mle-bench: {printable(message)}", file=sys.stderr, flush=True)
-
+    say = say_on_stderr(quiet=quiet)
     with Session(configs, say) as session:
         session.open()
         slots = list(all_slots(configs))

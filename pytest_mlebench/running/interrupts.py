@@ -2,16 +2,15 @@
 
 import contextlib
 import signal
-import threading
 from collections.abc import Callable, Iterator
 
 from pytest_mlebench.running.session import Session
+from pytest_mlebench.support.signals import handled_by
 from pytest_mlebench.support.text import Say, counted
 from pytest_mlebench.support.units import format_duration
 
 # With less of the agents' work than this under way, the first Ctrl-C ends it.
 WORTH_KEEPING_SEC = 60
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextlib.contextmanager
@@ -35,19 +34,10 @@ def interruptible(
         )
 
     # Setting both also serves a job that a script put in the background, with SIGINT ignored.
-    with _handled_by(on_ctrl_c, signal.default_int_handler):
+    with handled_by({signal.SIGINT: on_ctrl_c, signal.SIGTERM: signal.default_int_handler}):
         yield
 
 
 def uninterruptible() -> contextlib.AbstractContextManager[None]:
     """For a clean-up that a further signal must not cut short."""
-    return _handled_by(signal.SIG_IGN, signal.SIG_IGN)
-
-
-@contextlib.contextmanager
-def _handled_by(*handlers: Callable[..., None] | signal.Handlers) -> Iterator[None]:
-    with contextlib.ExitStack() as held:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in zip(_SIGNALS, handlers, strict=True):
-                held.callback(signal.signal, number, signal.signal(number, handler))
-        yield
+    return handled_by({signal.SIGINT: signal.SIG_IGN, signal.SIGTERM: signal.SIG_IGN})

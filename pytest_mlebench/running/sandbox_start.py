@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import sys
 import tempfile
 import threading
 import time
@@ -30,7 +29,7 @@ from pytest_mlebench.running.startup.descriptions import keep_descriptions
 from pytest_mlebench.running.startup.start import Start
 from pytest_mlebench.support.errors import MleBenchError
 from pytest_mlebench.support.files import cache_dir, is_locked, locked, remove_tree
-from pytest_mlebench.support.text import Say, printable
+from pytest_mlebench.support.text import Say, say_on_stderr
 
 
 def sandbox(
@@ -58,12 +57,7 @@ def sandbox(
         competition = competition.id
     given["competition"] = Given([str(competition)], "competition", Path.cwd())
     (config,) = read_configs(given, Path.cwd(), on_host=True)
-
-    def say(message: str) -> None:
-        if not quiet:
-            print(f"mle-bench: {printable(message)}", file=sys.stderr, flush=True)
-
-    return open_sandbox(config, seed, say)
+    return open_sandbox(config, seed, say_on_stderr(quiet=quiet))
 
 
 def open_sandbox(config: RunConfig, seed: int | None, say: Say) -> Sandbox:

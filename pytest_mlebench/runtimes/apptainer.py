@@ -13,7 +13,7 @@ from pytest_mlebench.runtimes.portable_python import portable_python
 from pytest_mlebench.runtimes.process import ChildContainer
 from pytest_mlebench.runtimes.protocol import Container, ContainerSpec, Runtime
 from pytest_mlebench.support.errors import MleBenchError
-from pytest_mlebench.support.files import built_once, cache_dir
+from pytest_mlebench.support.files import built_once, cache_dir, file_digest
 from pytest_mlebench.support.text import Say
 
 # Apptainer's own needs. APPTAINER_BIND and APPTAINERENV_* would open the container to the host.
@@ -122,8 +122,7 @@ def _in_docker(image: str) -> str | None:
 def _digest(path: Path) -> str:
     """A file by its content; a folder, which may be vast, by its files' names, sizes and times."""
     if path.is_file():
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(path)
     digest = hashlib.sha256()
     for folder, subfolders, names in os.walk(path):
         subfolders.sort()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -22,6 +23,14 @@ def printable(text: str | bytes) -> str:
         text = text.decode("utf-8", "replace")
     text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say_on_stderr(*, quiet: bool) -> Say:
+    def say(message: str) -> None:
+        if not quiet:
+            print(f"mle-bench: {printable(message)}", file=sys.stderr, flush=True)
+
+    return say
 
 
 def one_line(text: str, limit: int | None = None) -> str:

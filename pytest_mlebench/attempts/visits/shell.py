@@ -19,6 +19,7 @@ from pytest_mlebench.attempts.visits.commands import ClosedError, Visit
 from pytest_mlebench.records.folder import RunFolder
 from pytest_mlebench.runtimes.inside.init import Command
 from pytest_mlebench.support.errors import MleBenchError, unknown
+from pytest_mlebench.support.signals import handled_by
 from pytest_mlebench.support.text import Say
 
 _BLOCK_BYTES = 1 << 16
@@ -100,16 +101,11 @@ def _as_terminal(master: int) -> Iterator[None]:
 
     resize()
     before = termios.tcgetattr(0)
-    previous = {
-        signal.SIGWINCH: signal.signal(signal.SIGWINCH, resize),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler),
-    }
-    tty.setraw(0, termios.TCSADRAIN)
     try:
-        yield
+        with handled_by({signal.SIGWINCH: resize, signal.SIGTERM: signal.default_int_handler}):
+            tty.setraw(0, termios.TCSADRAIN)
+            yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
         with contextlib.suppress(termios.error):  # The window was closed.
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 

@@ -1,6 +1,5 @@
 """Folders as archives in a store, named by their content and verified as they arrive."""
 
-import hashlib
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from pytest_mlebench.records.store import Store
 from pytest_mlebench.records.transit import Part
 from pytest_mlebench.support import tar
 from pytest_mlebench.support.errors import MleBenchError
-from pytest_mlebench.support.files import cache_dir
+from pytest_mlebench.support.files import cache_dir, file_digest
 
 
 def send_part(store: Store, prefix: str, entries: Mapping[str, Path]) -> Part:
@@ -17,7 +16,7 @@ def send_part(store: Store, prefix: str, entries: Mapping[str, Path]) -> Part:
     with _scratch() as scratch:
         file = Path(scratch, "part.tar")
         tar.pack(file, entries)
-        digest = _sha256(file)
+        digest = file_digest(file)
         part = Part(
             key=f"{prefix}/{digest[:24]}.tar", size_bytes=file.stat().st_size, sha256=digest
         )
@@ -35,7 +34,7 @@ def fetch_part(store: Store, part: Part, folder: Path, *, with_links: bool = Fal
             store.download(part.key, file)
         except FileNotFoundError:
             raise MleBenchError(f"{place} is missing.") from None
-        if _sha256(file) != part.sha256:
+        if file_digest(file) != part.sha256:
             raise MleBenchError(
                 f"{place} is damaged: it has not the checksum that it was sent with."
             )
@@ -46,8 +45,3 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     """In the cache, since the system's temporary folder may be too small for a part."""
     cache_dir().mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(prefix="part-", dir=cache_dir())
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
