@@ -102,9 +102,12 @@ class Dispatcher:
         try:
             while not self._is_closed:
                 self._news.clear()
-                self._watch()
+                wait = self._watch()
                 self._take_submitted()
-                self._admit()
+                if wait:
+                    self._endure(wait)
+                else:
+                    self._admit()
                 quiet_sec = time.monotonic() - self._last_change
                 self._news.wait(min(_LONGEST_PAUSE_SEC, _SHORTEST_PAUSE_SEC + quiet_sec / 500))
         except Exception as error:  # Whatever it is, nobody may wait for ever.
@@ -115,12 +118,14 @@ class Dispatcher:
                 if not request.outcome.done():
                     self._give_up(request)
 
-    def _watch(self) -> None:
+    def _watch(self) -> Wait | None:
+        """Look at those under way. Return a wait if the store is away."""
         for request in tuple(self._under_way):
             before = request.driver.as_try
             standing = request.driver.look()
             if standing is Standing.UNKNOWN:
-                return  # Each of the others would wait for the store to fail as well.
+                # Each of the others would wait for the store to fail as well.
+                return Wait(request.driver.store_error)
             if standing is Standing.UNDER_WAY:
                 continue
             self._under_way.remove(request)
@@ -128,6 +133,7 @@ class Dispatcher:
             for rule in self._rules:
                 rule.note_end(ended, request.driver.last_result)
             self._place(request, standing)
+        return None
 
     def _take_submitted(self) -> None:
         with self._lock:

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from pytest_mlebench import Launcher
-from pytest_mlebench.attempts.channel import Signal
+from pytest_mlebench.attempts.channel import Channel, Signal
 from pytest_mlebench.attempts.state import AttemptState, blank_result
 from pytest_mlebench.catalogue.competition import load_competition
+from pytest_mlebench.records.store import StoreError
 from pytest_mlebench.running.admission.protocol import PATIENCE_VARIABLE, Refusal, Rule, Wait
 from pytest_mlebench.running.dispatcher import Dispatcher
 from pytest_mlebench.running.driver import Driver, Unfinished
@@ -111,6 +112,24 @@ def test_patience_runs_only_while_nothing_is_under_way(dispatch, launcher, said,
     for outcome in (future.result(60) for future in others):
         assert (outcome.result, outcome.unfinished) == (None, Unfinished.NOT_ADMITTED)
         assert outcome.reason.endswith(f"({PATIENCE_VARIABLE}): the provider is down")
+
+
+def test_a_store_that_goes_away_under_an_attempt_is_named_once(
+    dispatch, launcher, said, monkeypatch
+):
+    def fail(*_):
+        raise StoreError("cannot reach the bucket")
+
+    outcomes = dispatch(2, Answering({1: Wait("for room")}))
+    wait_until(lambda: said)
+    with monkeypatch.context() as away:
+        away.setattr(Channel, "result", fail)
+        wait_until(lambda: said[1:])
+        with pytest.raises(TimeoutError):
+            outcomes[0].result(0.2)
+        assert said == ["waiting: for room", "waiting: cannot reach the bucket"]
+    launcher.finish(0)
+    assert outcomes[0].result(60).result.retries == 0
 
 
 def test_only_a_refusal_that_is_a_fault_leaves_a_result(dispatch, make_job):
