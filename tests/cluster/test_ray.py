@@ -140,6 +140,13 @@ def test_a_runtime_that_does_not_isolate_is_refused(remote):
     assert (ran.code, "isolates nothing" in ran.output) == (4, True)
 
 
+def test_the_75_do_not_run_on_cpus_unasked(remote):
+    """The cluster may be one that starts its GPU nodes on demand."""
+    remote.options += [*remote.on_ray, "--mle-agent=dummy", "--mle-gpus=auto"]
+    ran = remote.run("--mle-competition=leaf-classification")
+    assert (ran.code, "pass --mle-gpus-per-attempt=1" in ran.output) == (4, True)
+
+
 # Each step is a second's work, and is noted with the try that did it.
 _COUNTING = """
 touch "$CODE_DIR/steps" "$CODE_DIR/working"

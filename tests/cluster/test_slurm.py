@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from tests.project import SUBMIT_PERFECT, require, wait_until
+from tests.runtimes.driver import install_driver
 
 pytestmark = [
     pytest.mark.xdist_group("slurm"),  # the cluster has room for one test at a time
@@ -102,6 +103,26 @@ def test_an_interrupt_cancels_only_this_runs_jobs(cluster):
 def test_a_job_that_would_never_run_is_one_usage_error(cluster, partition, reason):
     ran = cluster.run(f"--mle-slurm=partition={partition}", "--mle-gpus=none")
     assert (ran.code, reason in ran.output.lower()) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "share", "asked"),
+    [
+        # Of 8,000 MiB, each supervisor gets 512, and a tenth and 1 GiB of the rest are kept back.
+        ("", (1, 2560 << 20), "--mem=3328M"),
+        (",mem-per-cpu=2G", (None, None), "--mem-per-cpu=2G"),
+    ],
+)
+def test_attempts_with_a_gpu_share_their_node_evenly(cluster, settings, share, asked):
+    install_driver(cluster)
+    process = cluster.start(f"--mle-slurm=partition=gpu{settings}", "--mle-seeds=2")
+    wait_until(lambda: len(cluster.starts()) == 2 or process.poll() is not None)
+    (cluster.root / "hold").unlink()
+    assert cluster.finish(process).code == 0
+    conditions = json.loads((cluster.run_dir / "run.json").read_text())["conditions"]
+    assert (conditions.get("cpus"), conditions.get("memory_bytes")) == share
+    assert sorted(cluster.result(seed=seed)["gpus"] for seed in (0, 1)) == [["0"], ["1"]]
+    assert asked in next(cluster.attempt().glob(".state/slurm/*.sh")).read_text()
 
 
 def test_a_broken_node_fails_the_rehearsal_and_is_avoided_by_a_retry(project):

@@ -105,6 +105,20 @@ def test_a_job_that_left_the_queue_is_lost_only_after_a_wait(drivers, tmp_path, 
     assert (driver.state.job().tries, driver.state.result()) == (tries, None)
 
 
+@pytest.mark.parametrize(
+    ("resources", "gpus"),
+    [
+        ("(null)", 0),
+        ("gpu:4", 4),
+        ("gpu:a100:8(S:0-1),shard:a100:64(S:0-1)", 8),
+        ("gpu:2080:2(S:0,1),gpu:1g.10gb:7,mps:200", 9),
+        ("gpumem:no_consume:80G,vgpu:2", 0),
+    ],
+)
+def test_a_nodes_gpus_are_counted(resources, gpus):
+    assert slurm._count_gpus(resources) == gpus
+
+
 def test_a_job_that_is_ready_too_late_starts_no_agent(project):
     project.toy()
     project.agent(f"echo >> {project.root}/starts")

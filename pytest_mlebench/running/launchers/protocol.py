@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from pytest_mlebench.attempts.hardware.host import Host
 from pytest_mlebench.records.job import Job
 from pytest_mlebench.records.run import Conditions
 from pytest_mlebench.running.remote.survey import Machine
@@ -16,6 +17,11 @@ from pytest_mlebench.support.errors import MleBenchError, unknown
 T = TypeVar("T")
 
 _DEFAULT_MAX_JOBS = 500
+
+
+class GpuNode(NamedTuple):
+    host: Host  # What its attempts may divide among them.
+    gpus: int
 
 
 class Launcher:
@@ -66,13 +72,21 @@ class Launcher:
     def machines(self, survey: Callable[[], Machine], *, with_gpus: bool) -> list[Machine]:
         """With no shared disk, call `survey` on the machines that may run attempts.
 
-        It can be pickled. By default pytest's own machine is taken to be like them.
+        It can be pickled, but holds the bucket's credentials, so store it nowhere. By default
+        pytest's own machine is taken to be like them.
         """
         return [survey()]
 
     def has_gpus(self) -> bool:
         """Whether the other machines have GPUs."""
         return False
+
+    def gpu_nodes(self) -> list[GpuNode]:
+        """With a shared disk, the kinds of machine that may run an attempt with a GPU.
+
+        An attempt gets an even share of the poorest. With none, it gets what the cluster gives it.
+        """
+        return []
 
     def check(self, conditions: Conditions, time_limit_sec: float) -> None:
         """Raise MleBenchError if the longest attempt could not be started."""

@@ -17,6 +17,7 @@ from pytest_mlebench.running.launchers.protocol import Launcher, await_end, pars
 from pytest_mlebench.running.remote.survey import Machine
 from pytest_mlebench.runtimes.registry import load_runtime
 from pytest_mlebench.support.errors import MleBenchError, missing_extra, unknown
+from pytest_mlebench.support.signals import handled_by
 from pytest_mlebench.support.text import one_line
 from pytest_mlebench.support.units import format_duration
 
@@ -193,17 +194,15 @@ class RayLauncher(Launcher):
             raise missing_extra("--mle-launcher=ray", "ray") from None
         with self._lock, self._explained():
             if self._connection is None:
-                on_sigterm = signal.getsignal(signal.SIGTERM)
-                self._connection = ray.init(
-                    self._address,
-                    namespace=_NAMESPACE,
-                    ignore_reinit_error=True,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                )
                 # Ray puts in a handler that exits at once, which would leave the attempts running.
-                if threading.current_thread() is threading.main_thread():
-                    signal.signal(signal.SIGTERM, on_sigterm)
+                with handled_by({signal.SIGTERM: signal.getsignal(signal.SIGTERM)}):
+                    self._connection = ray.init(
+                        self._address,
+                        namespace=_NAMESPACE,
+                        ignore_reinit_error=True,
+                        log_to_driver=False,
+                        logging_level=logging.ERROR,
+                    )
         return ray
 
     @contextlib.contextmanager

@@ -13,10 +13,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_mlebench.attempts.deadlines import Deadlines
+from pytest_mlebench.attempts.hardware.host import Host
 from pytest_mlebench.attempts.state import AttemptState
 from pytest_mlebench.records.job import Job
 from pytest_mlebench.records.run import Conditions
-from pytest_mlebench.running.launchers.protocol import Launcher, await_end, parse_max_jobs
+from pytest_mlebench.running.launchers.protocol import GpuNode, Launcher, await_end, parse_max_jobs
 from pytest_mlebench.running.launchers.slurm_job import NFS_DELAY_SEC, bad_nodes_file, refresh
 from pytest_mlebench.support.errors import MleBenchError, missing_extra
 from pytest_mlebench.support.files import is_locked
@@ -24,6 +25,10 @@ from pytest_mlebench.support.units import parse_duration
 
 _SETTINGS_OF_OURS = {"job-name", "output", "error", "array", "requeue", "wrap", "export"}
 _GPU_SETTINGS = {"gres", "gpus", "gpus-per-node", "gpus-per-task"}
+_SHARE_SETTINGS = {"cpus-per-task", "cpus-per-gpu", "mem", "mem-per-cpu", "mem-per-gpu"}
+_SHARE_SETTINGS |= {"exclusive"}
+_SHARE_VARIABLES = ("SBATCH_MEM_PER_", "SBATCH_CPUS_PER_GPU", "SBATCH_EXCLUSIVE")
+_SUPERVISOR_MIB = 512
 _SBATCH_BACKOFF_SEC = 20
 
 _Parameters = dict[str, str | bool]  # These are sbatch's long options.
@@ -66,6 +71,19 @@ class SlurmLauncher(Launcher):
             flags += ["-p", self._settings["partition"]]
         return any("gpu" in words[0] for _, words in self._rows("sinfo", *flags))
 
+    def gpu_nodes(self) -> list[GpuNode]:
+        """There are none if the user has told Slurm what a job gets, since ours could conflict."""
+        is_in_variables = any(name.startswith(_SHARE_VARIABLES) for name in os.environ)
+        if is_in_variables or _SHARE_SETTINGS & self._settings.keys():
+            return []
+        nodes = []
+        for cpus, memory_mib, resources in self._partition_rows("%c %m %G"):
+            gpus = _count_gpus(resources)
+            attempts_mib = int(memory_mib) - gpus * _SUPERVISOR_MIB
+            if gpus and attempts_mib > 0:  # A node whose memory Slurm was not told has 1 MiB.
+                nodes.append(GpuNode(Host(int(cpus), attempts_mib << 20), gpus))
+        return nodes
+
     def check(self, conditions: Conditions, time_limit_sec: float) -> None:
         """Whether Slurm would take the longest job."""
         if conditions.gpu_memory_bytes:
@@ -81,20 +99,22 @@ class SlurmLauncher(Launcher):
         _try_submission(parameters)
         # That passes a job that is too long for its partition, and the job then queues for ever.
         if not {"time", "qos"} & self._settings.keys():
-            longest = max(map(_minutes, self._time_limits()), default=math.inf)
+            limits = (_minutes(row[0]) for row in self._partition_rows("%l"))
+            longest = max(limits, default=math.inf)
             if int(parameters["time"]) > longest:
                 raise MleBenchError(
                     f"a job needs {parameters['time']} minutes, and the partition allows "
                     f"{longest:g}. Lower --mle-time-limit, or name another partition or a qos."
                 )
 
-    def _time_limits(self) -> list[str]:
-        """Those of the named partitions, or else of the default, which sinfo marks with a star."""
+    def _partition_rows(self, fields: str) -> list[list[str]]:
+        """Ask about the named partitions, or else the default, which sinfo marks with a star."""
         named = self._settings.get("partition") or os.environ.get("SBATCH_PARTITION")
-        rows = [row for _, row in self._rows("sinfo", "--all", "-o", "%P %l") if row[1:]]
+        listed = self._rows("sinfo", "--all", "--exact", "-o", f"%P {fields}")
+        rows = [row for _, row in listed if len(row) == 1 + len(fields.split())]
         if named:
-            return [row[1] for row in rows if row[0].rstrip("*") in named.split(",")]
-        return [row[1] for row in rows if row[0].endswith("*")]
+            return [row[1:] for row in rows if row[0].rstrip("*") in named.split(",")]
+        return [row[1:] for row in rows if row[0].endswith("*")]
 
     def parameters(self, conditions: Conditions, time_limit_sec: float) -> _Parameters:
         # No requeue: a retry is ours to make, and to record.
@@ -106,7 +126,7 @@ class SlurmLauncher(Launcher):
             ours["cpus-per-task"] = str(math.ceil(conditions.cpus))
         if conditions.memory_bytes:
             # The supervisor grades in the same job, and must outlive an agent at its limit.
-            ours["mem"] = f"{math.ceil(conditions.memory_bytes * 1.1 / 2**20) + 512}M"
+            ours["mem"] = f"{math.ceil(conditions.memory_bytes * 1.1 / 2**20) + _SUPERVISOR_MIB}M"
         return ours | {key: value in ("", "true") or value for key, value in self._settings.items()}
 
     def has_room(self) -> bool:
@@ -241,6 +261,12 @@ def _cluster_flags(settings: Mapping[str, str]) -> list[tuple[str, ...]]:
     if not names:
         return [()]
     return [(f"--clusters={name}",) for name in names.split(",")]
+
+
+def _count_gpus(resources: str) -> int:
+    """From sinfo's `gpu:4`, or `gpu:a100:2(S:0,1),gpu:v100:2,shard:64`."""
+    counts = re.findall(r"(?:^|,)gpu(?::[^:,(]+)*:(\d+)(?=[,(]|$)", resources)
+    return sum(map(int, counts))
 
 
 def _minutes(limit: str) -> float:

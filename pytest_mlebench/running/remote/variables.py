@@ -1,7 +1,7 @@
 """Which of pytest's variables go with a job to another machine. No record holds their values."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pytest_mlebench.models.providers import API_BY_VARIABLE, providers_from_environment
 from pytest_mlebench.records.addresses import is_url
@@ -16,15 +16,25 @@ def travelling_variables(job: Job) -> dict[str, str]:
     """The agent's secrets, the models' keys, the buckets' credentials, and our own settings."""
     names = {name for name in os.environ if name.startswith(_OUR_PREFIX)} - _OF_ONE_MACHINE
     names.update(_provider_variables(job))
-    for address in (job.store, *(packed.store for packed in job.setup.packed_data.values())):
-        if is_url(address):
-            names.update(bucket_variables(address))
-    variables = {name: os.environ[name] for name in names if name in os.environ}
     # A server that only the other machine names must not get this one's key.
-    variables = dict.fromkeys(API_BY_VARIABLE, "") | variables
-    # One that names a file here, such as a token's, would hide the other machine's own.
-    variables = {name: value for name, value in variables.items() if not _is_local_file(value)}
+    variables = {name: "" for name in API_BY_VARIABLE if name not in names & os.environ.keys()}
+    variables |= _values(names)
+    for address in (job.store, *(packed.store for packed in job.setup.packed_data.values())):
+        variables |= store_variables(address)
     return variables | {name: os.environ.get(name, "") for name in job.setup.agent.secrets.values()}
+
+
+def store_variables(address: str) -> dict[str, str]:
+    """What another machine needs to reach the store, which for a folder is nothing."""
+    if not is_url(address):
+        return {}
+    return _values(bucket_variables(address))
+
+
+def _values(names: Iterable[str]) -> dict[str, str]:
+    """One that names a file here, such as a token's, would hide the other machine's own."""
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    return {name: value for name, value in variables.items() if not _is_local_file(value)}
 
 
 def _provider_variables(job: Job) -> Iterator[str]:

@@ -25,6 +25,7 @@ from pytest_mlebench.records.run import Conditions
 from pytest_mlebench.records.store import Store
 from pytest_mlebench.running.config import RunConfig
 from pytest_mlebench.running.remote.survey import Machine, survey_machine
+from pytest_mlebench.running.remote.variables import store_variables
 from pytest_mlebench.running.startup.preflight import needs_image
 from pytest_mlebench.runtimes.protocol import Runtime
 from pytest_mlebench.support.errors import MleBenchError
@@ -46,7 +47,10 @@ def settle_hardware(
 ) -> Hardware:
     """Raise MleBenchError if this host will not do. A resumed run keeps the shares that it had."""
     if config.launcher.is_remote:
-        return _on_a_cluster(config)
+        conditions = _on_a_cluster(config)
+        if is_new and conditions.gpus_per_attempt:
+            conditions = _with_least_shares(config, conditions, _node_offers(config, conditions))
+        return Hardware(conditions)
     gpus = _pool(config, say)
     per_attempt = config.gpus_per_attempt or min(1, len(gpus))
     conditions = replace(config.conditions, gpus_per_attempt=per_attempt)
@@ -67,7 +71,9 @@ def settle_elsewhere(config: RunConfig, store: Store, say: Say, *, is_new: bool)
 
     Raises MleBenchError if none will do.
     """
-    conditions = _on_a_cluster(config).conditions
+    conditions = _on_a_cluster(config)
+    if is_new and not conditions.gpus_per_attempt and config.gpus != "none":
+        _check_cpus_will_do(config)
     machines = _survey(config, store, conditions, say)
     runtimes = sorted({machine.runtime for machine in machines})
     if len(runtimes) > 1:
@@ -88,27 +94,22 @@ def settle_elsewhere(config: RunConfig, store: Store, say: Say, *, is_new: bool)
         )
     if is_new:
         offers = [_with_shares_of(machine, config, conditions) for machine in machines]
-        if "cpus" not in config.given:
-            conditions = replace(conditions, cpus=min(offer.cpus or 0 for offer in offers))
-        if "memory" not in config.given:
-            least_bytes = min(offer.memory_bytes or 0 for offer in offers)
-            conditions = replace(conditions, memory_bytes=least_bytes)
+        conditions = _with_least_shares(config, conditions, offers)
     _check_one_can_serve(machines, conditions)
     return Hardware(conditions, gpu_fraction=gpu_fraction)
 
 
 def _survey(config: RunConfig, store: Store, conditions: Conditions, say: Say) -> list[Machine]:
     with_gpus = conditions.gpus_per_attempt > 0
-    folder = None
     if not is_url(store.address):
-        folder = Path(store.address)
-        folder.mkdir(parents=True, exist_ok=True)
+        Path(store.address).mkdir(parents=True, exist_ok=True)
     survey = partial(
         survey_machine,
         conditions.runtime,
         needs_image=needs_image(config.agent, config.image),
         with_gpus=with_gpus,
-        store=folder,
+        store=store.address,
+        variables=store_variables(store.address),
     )
     say("asking the launcher's machines what they have")
     machines = config.launcher.machines(survey, with_gpus=with_gpus)
@@ -126,6 +127,37 @@ def _with_shares_of(machine: Machine, config: RunConfig, conditions: Conditions)
     return _with_even_shares(config, conditions, machine.host, max(1, places))
 
 
+def _node_offers(config: RunConfig, conditions: Conditions) -> list[Conditions]:
+    per_attempt = conditions.gpus_per_attempt
+    return [
+        _with_even_shares(config, conditions, node.host, node.gpus // per_attempt)
+        for node in config.launcher.gpu_nodes()
+        if node.gpus >= per_attempt
+    ]
+
+
+def _with_least_shares(
+    config: RunConfig, conditions: Conditions, offers: Sequence[Conditions]
+) -> Conditions:
+    """Every attempt gets the same, whichever machine it lands on."""
+    if offers and "cpus" not in config.given:
+        conditions = replace(conditions, cpus=min(offer.cpus or 0 for offer in offers))
+    if offers and "memory" not in config.given:
+        least_bytes = min(offer.memory_bytes or 0 for offer in offers)
+        conditions = replace(conditions, memory_bytes=least_bytes)
+    return conditions
+
+
+def _check_cpus_will_do(config: RunConfig) -> None:
+    """A cluster that starts its GPU nodes on demand looks just like one that has none."""
+    if _is_on_the_75(config):
+        raise MleBenchError(
+            "the launcher shows no machine with a GPU, so every attempt would run on CPUs. If it "
+            "starts such machines on demand, pass --mle-gpus-per-attempt=1. To run on CPUs, pass "
+            "--mle-gpus=none."
+        )
+
+
 def _check_one_can_serve(machines: Sequence[Machine], conditions: Conditions) -> None:
     """A job that no machine can take would wait for ever."""
     cpus, memory_bytes = conditions.cpus or 0, conditions.memory_bytes or 0
@@ -138,14 +170,14 @@ def _check_one_can_serve(machines: Sequence[Machine], conditions: Conditions) ->
         )
 
 
-def _on_a_cluster(config: RunConfig) -> Hardware:
-    """Each job gets its share from the cluster, and finds the GPUs that it was given."""
+def _on_a_cluster(config: RunConfig) -> Conditions:
+    """Say how many GPUs a job asks for. It finds those that it was given by itself."""
     per_attempt = 0
     if config.gpus != "none":
         per_attempt = config.gpus_per_attempt or int(config.launcher.has_gpus())
     conditions = replace(config.conditions, gpus_per_attempt=per_attempt)
     _check_gpu_count(conditions, per_attempt)
-    return Hardware(conditions)
+    return conditions
 
 
 def _is_on_the_75(config: RunConfig) -> bool:
