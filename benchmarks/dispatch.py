@@ -2,10 +2,11 @@
 
 They come and go through a store of their own, 500 at a time, as they do on Ray.
 
-Run: python -m benchmarks.dispatch
+Run: python -m benchmarks.dispatch [ATTEMPTS...]
 """
 
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -54,7 +55,7 @@ def install_launcher(site: Path) -> None:
 def measure(root: Path) -> None:
     install_launcher(root / "site")
     load = Workload(root, "true", {"toy": 60})
-    for count in COUNTS:
+    for count in map(int, sys.argv[1:] or COUNTS):
         process = load.start(str(count), f"--mle-seeds={count}", "--mle-launcher=stand-ins")
         usage = os.wait4(process.pid, 0)[2]
         if len(load.spans(str(count))) != count:

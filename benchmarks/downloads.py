@@ -67,7 +67,7 @@ def main(root: Path, longest_sec: float) -> None:
     os.environ.update(KAGGLE_API_TOKEN=TOKEN, no_proxy="127.0.0.1")
     with ThreadPoolExecutor(2) as pool:  # The runs mostly sleep, so they overlap.
         first = pool.submit(measure, root / "first", longest_sec, prepares_first=True)
-        time.sleep(10)
+        time.sleep(min(10, longest_sec))
         whole, ideal = measure(root / "during", longest_sec, prepares_first=False)
     print(f"ideal schedule for the arrival times: {ideal:.0f} s")
     for name, seconds in {"--mle-prepare": whole, "preparing first": first.result()[0]}.items():

@@ -33,7 +33,7 @@ def main(root: Path, longest_sec: float) -> None:
         runs = {}
         for name, options in SCHEDULERS.items():
             runs[name] = pool.submit(load.seconds, name, *OPTIONS, *options)
-            time.sleep(15)
+            time.sleep(min(15, longest_sec))
         for name, run in runs.items():
             whole, spans = run.result(), load.spans(name)
             busy = max(end for _, end in spans) - spans[0][0]

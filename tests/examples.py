@@ -6,11 +6,13 @@ The blocks of a page run in order, in one folder:
 - A block whose first line is a comment with a file's name, such as `# conftest.py`, is saved there.
 - A `text` block quotes lines that the last block printed. Only the numbers may differ.
 - `<!-- serves -->` above a block says that it prints an address, and runs until Ctrl-C.
+- `<!-- installs -->` above a block says that it is run apart, in a fresh copy of the checkout.
 - `<!-- not run: why -->` above a block says that it needs an account, a GPU or the like.
 """
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -72,10 +74,11 @@ class Reader:
         self.env = Project(folder).env
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.env["CUDA_VISIBLE_DEVICES"] = ""
+        self.env["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
     def follow(self, page):
         for block in blocks(page):
-            if not block.is_left_out:
+            if not block.is_left_out and block.marker != "installs":
                 self.take(block)
 
     def take(self, block):
@@ -140,6 +143,22 @@ class Reader:
         for line in block.text.splitlines():
             if without_numbers(line) not in printed:
                 self.misquotes.append(f"{block.place}: {line!r} is not in:\n{self.output}")
+
+
+class Newcomer(Reader):
+    """Someone who has only Python and a checkout, and none of the tests' settings."""
+
+    def __init__(self, home):
+        super().__init__(home / "checkout")
+        leftovers = shutil.ignore_patterns("__pycache__")
+        self.folder.mkdir()
+        for name in ("pytest_mlebench", "competitions", "tests", "benchmarks"):
+            shutil.copytree(CHECKOUT / name, self.folder / name, ignore=leftovers)
+        for name in ("pyproject.toml", "conftest.py", "README.md", "LICENSE"):
+            shutil.copy(CHECKOUT / name, self.folder)
+        del self.env["PYTEST_ADDOPTS"], self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+        self.env["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", os.defpath, "/usr/local/bin"])
+        self.env["HOME"] = str(home)
 
 
 def _end(process):

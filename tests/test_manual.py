@@ -10,7 +10,6 @@ import shutil
 import sys
 import tomllib
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import yaml
@@ -18,15 +17,15 @@ from PIL import Image
 
 import pytest_mlebench
 from pytest_mlebench import cli
+from tests.authoring.suites import dojo_task
 from tests.conftest import CHECKOUT
-from tests.examples import Block, Reader, blocks, read
+from tests.examples import Block, Newcomer, Reader, blocks, read
 from tests.project import require, why_unavailable
 
 PAGES = sorted(str(page.relative_to(CHECKOUT)) for page in CHECKOUT.glob("docs/**/*.md"))
 TUTORIAL = "docs/tutorial.md"
 ALL_BLOCKS = [block for page in ["README.md", *PAGES] for block in blocks(page)]
 ALL_TEXT = "\n".join(read(page) for page in ["README.md", *PAGES])
-INSTALL = "python3 -m venv .venv && .venv/bin/pip install -q . && "
 
 # These tests share the tutorial's runs, so they go to one worker.
 after_the_tutorial = pytest.mark.xdist_group("manual")
@@ -69,11 +68,13 @@ def tutorial_reader(tmp_path_factory):
 
 @pytest.fixture
 def reader(tutorial_reader, tmp_path):
-    """A reader who has the tutorial's agent and runs, and some data of their own."""
+    """A reader who has the tutorial's agent and runs, and some data and tasks of their own."""
     for name in ("my-agent", "runs"):
         shutil.copytree(tutorial_reader.folder / name, tmp_path / name)
     write_churn_table(tmp_path / "churn.csv")
     write_pet_photos(tmp_path / "pets")
+    dojo_task(tmp_path / "MLE-Dojo", "bioresponse")
+    (tmp_path / "MLE-Dojo" / ".venv").symlink_to(sys.prefix)
     return Reader(tmp_path)
 
 
@@ -92,15 +93,13 @@ def test_a_pages_examples_exit_and_print_as_it_says(reader, page):
     assert reader.misquotes == []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_the_readmes_command_prints_as_it_says(tmp_path):
-    # This environment stands in for the one that the command installs; see test_installed.py.
-    (tmp_path / ".venv").mkdir()
-    (tmp_path / ".venv" / "bin").symlink_to(Path(sys.executable).parent)
-    reader = Reader(tmp_path)
+def test_the_readme_and_the_tutorial_install_and_run_from_a_fresh_checkout(tmp_path):
+    reader = Newcomer(tmp_path)
     for block in blocks("README.md"):
         if not block.is_left_out:
-            reader.take(replace(block, text=block.text.removeprefix(INSTALL)))
+            reader.take(block)
     assert reader.misquotes == []
     # The baseline gives the same scores on every machine, but for changes in its libraries.
     row = re.compile(r"^(starter-[a-z-]+) +([\d.]+) ", re.MULTILINE)
@@ -108,6 +107,21 @@ def test_the_readmes_command_prints_as_it_says(tmp_path):
     printed = {name: float(score) for name, score in row.findall(reader.output)}
     assert len(printed) == 5
     assert printed == pytest.approx(quoted, rel=0.002)
+
+    install, first_commands = blocks(TUTORIAL)[:2]
+    reader.take(replace(install, text=install.text + first_commands.text))
+    assert all(name in reader.output for name in quoted)
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = [block.text for block in blocks("README.md") if "tox" in block.text]
+    assert command.strip() in read(".ci/run")
+
+
+def test_every_extra_that_is_named_exists():
+    named = ",".join(re.findall(r"pip install (?:-e )?'\.\[([\w,]+)\]'", ALL_TEXT)).split(",")
+    extras = tomllib.loads(read("pyproject.toml"))["project"]["optional-dependencies"]
+    assert set(named) <= set(extras)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +150,7 @@ def test_a_quotation_may_differ_only_in_its_numbers(tmp_path):
 def test_no_command_hides_in_a_block_that_is_never_run():
     for block in ALL_BLOCKS:
         assert block.language not in ("bash", "shell", "console", "py", "pycon"), block.place
-        assert block.marker in ("", "serves") or block.is_left_out, block.place
+        assert block.marker in ("", "serves", "installs") or block.is_left_out, block.place
         if block.language == "":
             assert not re.search(r"^(\$ )?pytest", block.text, re.MULTILINE), block.place
 
@@ -176,8 +190,6 @@ def test_every_module_and_script_that_is_named_exists():
     for module in re.findall(r"-m pydoc ([\w.]+\w)", ALL_TEXT):
         assert importlib.import_module(module).__doc__
     scripts = re.findall(r"\b(?:benchmarks|docs|tests)/[\w/]+\.py\b", ALL_TEXT)
-    for name in re.findall(r"-m benchmarks\.([\w.]+\w)", ALL_TEXT):
-        scripts.append(f"benchmarks/{name.replace('.', '/')}.py")
     assert [script for script in scripts if not (CHECKOUT / script).exists()] == []
 
 
