@@ -54,13 +54,15 @@ class Agent:
         return self.settings.offline and self.is_built_in
 
     @property
-    def needs_its_dockerfile(self) -> bool:
-        """Whether no host environment will do."""
+    def why_its_dockerfile_is_needed(self) -> str | None:
+        """None if a host environment will do."""
         dockerfile = self.settings.dockerfile
-        if not dockerfile or not self.is_original:
-            return bool(dockerfile)
+        if not dockerfile:
+            return None
+        if not self.is_original:
+            return "it has a Dockerfile"
         start = self.folder / self.settings.start
-        return not original.only_installs_requirements(self.folder / dockerfile, start)
+        return original.why_only_an_image_will_do(self.folder / dockerfile, start)
 
     @property
     def step_limit(self) -> int:

@@ -9,6 +9,7 @@ import msgspec
 from pytest_mlebench.agents.settings import AgentSettings
 from pytest_mlebench.records.storage import convert, read_agent_text
 from pytest_mlebench.support.errors import MleBenchError, unknown
+from pytest_mlebench.support.text import one_line
 from pytest_mlebench.support.units import parse_duration
 
 CONFIG = "config.yaml"
@@ -21,7 +22,7 @@ _TEMPLATE_STEP = re.compile(
     r"|ENV (SUBMISSION|LOGS|CODE|AGENT)_DIR=\$\w+_DIR"
     r"|COPY (\. \$AGENT_DIR/?|requirements\.txt \$AGENT_DIR/(requirements\.txt)?)"
     r"|RUN mkdir( -p)?( \$\w+_DIR)+"
-    r"|RUN conda run -n (agent|\$CONDA_ENV_NAME) pip install -r "
+    r"|RUN (conda run -n (agent|\$CONDA_ENV_NAME) )?pip install (--no-cache-dir )?-r "
     r"(\$AGENT_DIR/requirements\.txt|\$REQUIREMENTS)( && conda clean -afy)?"
 )
 
@@ -82,13 +83,20 @@ def _time_limit(seconds: str, place: str) -> str:
     return seconds
 
 
-def only_installs_requirements(dockerfile: Path, start: Path) -> bool:
-    """Whether a virtual environment can stand in for the agent's image."""
+def why_only_an_image_will_do(dockerfile: Path, start: Path) -> str | None:
+    """None if a virtual environment can stand in for the agent's image."""
     lines = [line for line in read_agent_text(dockerfile).splitlines() if line.strip()[:1] != "#"]
     text = re.sub(r"\$\{(\w+)\}", r"$\1", "\n".join(lines).replace("\\\n", " "))
     steps = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
-    is_template = bool(steps) and all(map(_TEMPLATE_STEP.fullmatch, steps))
-    return is_template and "/opt/conda" not in read_agent_text(start)
+    if not steps:
+        return "its Dockerfile is empty"
+    for step in steps:
+        if not _TEMPLATE_STEP.fullmatch(step.replace("/home/agent", "$AGENT_DIR")):
+            # Its start is enough to find it, and a value could be a secret.
+            return f"its Dockerfile has the step `{one_line(step.partition('=')[0], 40)}`"
+    if "/opt/conda" in read_agent_text(start):
+        return f"its {start.name} names /opt/conda"
+    return None
 
 
 def _read_yaml(source: Path) -> dict[Any, Any]:

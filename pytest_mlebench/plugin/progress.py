@@ -55,7 +55,7 @@ class Tally:
             if result:
                 self._billed_usd[slot] = billed_usd(usage_of_tries(result)) or 0.0
             if result and result.fault:
-                errors += 1
+                errors += slot in self._session.ended
             elif result:
                 self._medals += result.any_medal
                 del self._open[slot]

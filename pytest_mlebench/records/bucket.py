@@ -7,6 +7,7 @@ takes a package for each cloud, and its s3fs pins the botocore of the user's env
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +22,7 @@ from pytest_mlebench.support.text import one_line
 _VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_STORAGE_"}
 # Callers wait out a long absence themselves, and say so.
 _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+_REFUSAL = re.compile(r"401 Unauthorized|403 Forbidden")
 _UPLOAD_CHUNK_BYTES = 32 << 20  # S3 takes 10,000 chunks, so an object may have 312 GiB.
 
 
@@ -127,7 +129,21 @@ class BucketStore:
             raise StoreError(f"there is no bucket for {self._url}. Create it first.") from None
         except BaseError as error:
             cause = one_line(str(error).partition("\n\nDebug source")[0], 400)
+            # A listing that is refused raises no error of its own kind, so we go by the words.
+            if refusal := _REFUSAL.search(str(error)):
+                cause = _on_refusal(self._url, refusal[0], str(error))
             raise StoreError(f"cannot reach {self._url}: {cause}") from None
+
+
+def _on_refusal(url: str, status: str, reply: str) -> str:
+    code = re.search(r"<Code>(\w{1,60})</Code>", reply)
+    if code:
+        status += f", {code[1]}"
+    prefix = _VARIABLE_PREFIXES[urlsplit(url).scheme]
+    return (
+        f"it refuses the credentials ({status}). Check the variables that begin with {prefix}, or "
+        "else this machine's role, and that they may list, read and write there."
+    )
 
 
 def open_bucket(url: str) -> BucketStore:

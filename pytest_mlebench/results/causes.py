@@ -67,6 +67,16 @@ def troubles(attempts: Iterable[Attempt]) -> list[str]:
     ]
 
 
+def retries(attempts: Iterable[Attempt]) -> list[str]:
+    """Count the faults that were followed by another try, by their causes."""
+    results = [attempt.result for attempt in attempts if attempt.result]
+    causes = Counter(fault.cause for result in results for fault in result.earlier_faults)
+    if not causes:
+        return []
+    tally = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
+    return [f"Tried again after a fault: {tally}."]
+
+
 def _on_a_shut_gate(results: Sequence[AttemptResult]) -> list[str]:
     calls = [result.evidence.models for result in results if result.evidence]
     shut_out = [models for models in calls if models.refusals and not models.forwarded]

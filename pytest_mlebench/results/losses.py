@@ -9,7 +9,7 @@ import msgspec
 from pytest_mlebench.records.report import GradingReport, Tier
 from pytest_mlebench.records.result import AttemptResult
 from pytest_mlebench.results.model import Attempt, format_score
-from pytest_mlebench.support.units import format_duration
+from pytest_mlebench.support.units import format_duration, format_size
 
 _TIERS_WITH_CUT_OFFS: tuple[Tier, ...] = ("median", "bronze", "silver", "gold")
 _STOPS = {
@@ -97,7 +97,14 @@ def ending_in_words(result: AttemptResult) -> str:
     if result.timed_out:
         return f"was stopped at its time limit of {format_duration(result.time_limit_sec)}"
     what = _STOPS.get(result.stop_reason, f"exited with code {result.exit_code}")
-    return f"{what} after {format_duration(result.elapsed_sec)}"
+    words = f"{what} after {format_duration(result.elapsed_sec)}"
+    share_bytes = result.resources.gpu_memory_bytes
+    if share_bytes and result.evidence and result.evidence.gpu_memory.kills:
+        words += (
+            f", and had a process killed for passing its {format_size(share_bytes)} of the GPU "
+            "(--mle-gpu-memory)"
+        )
+    return words
 
 
 def _gaps(report: GradingReport, score: float) -> dict[Tier, float]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from pytest_mlebench.records.report import MLE_BENCH, OWN, STARTER
-from pytest_mlebench.results.causes import alarms, troubles
+from pytest_mlebench.results.causes import alarms, retries, troubles
 from pytest_mlebench.results.load.identical import identical_seeds
 from pytest_mlebench.results.model import Attempt, Results, Suite, is_even
 from pytest_mlebench.results.spending import on_model_calls
@@ -123,6 +123,7 @@ def caveats(results: Results) -> list[str]:
         *on_identical_seeds(attempts),
         *troubles(attempts),
         *on_model_calls(attempts),
+        *retries(attempts),
         *_on_refusals(attempts),
         *_on_conduct(attempts),
         *_on_scores(attempts),
@@ -140,6 +141,16 @@ def on_identical_seeds(attempts: Sequence[Attempt]) -> list[str]:
         f"Some seeds handed in identical files: {listed}. They are no independent tries, so the "
         "errors are too small. A gateway that caches model replies causes this, as does an agent "
         "that draws nothing at random."
+    ]
+
+
+def on_machine_made_leaderboards(attempts: Sequence[Attempt]) -> list[str]:
+    made = {a.competition.id for a in attempts if a.competition.machine_made_leaderboard}
+    if not made:
+        return []
+    return [
+        f"The leaderboard is machine-made in {counted(len(made), 'competition')}: medals there "
+        "rank against ordinary models, not people, and are no MLE-bench figure."
     ]
 
 
@@ -253,12 +264,9 @@ def _on_competitions(results: Results) -> list[str]:
         leaky = _competitions(attempt for attempt in suite.attempts if attempt.competition.has_leak)
         if leaky:
             notes.append(f"Known leaks: {leaky}.")
-    made = {a.competition.id for a in results.attempts if a.competition.machine_made_leaderboard}
+    made = on_machine_made_leaderboards(results.attempts)
     if made:
-        notes.append(
-            f"The leaderboard is machine-made in {counted(len(made), 'competition')}: medals there "
-            "rank against ordinary models, not people, and are no MLE-bench figure."
-        )
+        notes += made
     elif len(results.suites) > 1 and results.suites[0].in_mle_bench:
         notes.append("Competitions outside MLE-bench are kept out of its figures.")
     unranked = _competitions(a for a in results.attempts if not a.competition.has_leaderboard)

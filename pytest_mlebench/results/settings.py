@@ -108,6 +108,8 @@ def hardware(result: AttemptResult) -> str:
         memory = format_size(given.memory_bytes)
     models = Counter(given.gpu_models or ["GPU"] * len(result.gpus))
     gpus = " + ".join(f"{count} x {model}" for model, count in models.items())
+    if given.gpu_memory_bytes:
+        gpus = f"{format_size(given.gpu_memory_bytes)} of {gpus}"
     return f"{cpus}, {memory}, {gpus or 'no GPU'}"
 
 

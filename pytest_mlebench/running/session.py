@@ -51,6 +51,7 @@ class Session(contextlib.ExitStack):
         super().__init__()
         self.started_runs: dict[str, StartedRun] = {}
         self.is_draining = False
+        self.ended: set[Slot] = set()  # These get no further try in this session.
         self._say = say
         self._dispatcher: Dispatcher | None = None
         self._skipped: set[Slot] = set()
@@ -146,6 +147,7 @@ class Session(contextlib.ExitStack):
 
     def note_end(self, slot: Slot) -> None:
         """Call this for an attempt that has ended, before another starts in its place."""
+        self.ended.add(slot)
         if slot.arm not in self._referees:
             return
         self._referees[slot.arm].note(self.started_runs[slot.arm].planned(slot))

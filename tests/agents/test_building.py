@@ -239,7 +239,8 @@ def test_a_registry_that_refuses_or_never_answers_holds_nothing_up(
         name = f"127.0.0.1:{registry.getsockname()[1]}/miniforge:1"
         monkeypatch.setenv("PYTEST_MLEBENCH_BASE_FROM", name)
         reason = "does not answer" if is_listening else "cannot be pulled"
-        with pytest.raises(MleBenchError, match=f"needs an image, but .*{reason}.*--mle-image"):
+        words = f"needs an image, but .*{reason}.*--mle-image.*the step `RUN true`"
+        with pytest.raises(MleBenchError, match=words):
             ready(project, "docker", reference="./renamed")
 
 

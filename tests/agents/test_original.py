@@ -119,16 +119,18 @@ def test_an_agents_own_config_yaml_is_left_alone(project):
 @pytest.mark.parametrize(
     ("more", "script", "expected"),
     [
-        ("", "conda activate agent", False),
-        ("RUN apt-get install -y ffmpeg", "true", True),
-        ("ENV MODE=fast", "true", True),
-        ("", "source /opt/conda/bin/activate agent", True),
+        ("", "conda activate agent", None),
+        ("COPY . /home/agent\nRUN pip install -r /home/agent/requirements.txt", "true", None),
+        ("RUN apt-get install x", "true", "its Dockerfile has the step `RUN apt-get install x`"),
+        ("ENV TOKEN=secret", "true", "its Dockerfile has the step `ENV TOKEN`"),
+        ("", "source /opt/conda/bin/activate agent", "its start.sh names /opt/conda"),
     ],
 )
 def test_only_the_plain_template_can_do_without_an_image(project, more, script, expected):
     write_folder(project, dockerfile=TEMPLATE + more, script=script)
 
-    assert needs_image(load(project), None) is expected
+    assert needs_image(load(project), None) is bool(expected)
+    assert load(project).why_its_dockerfile_is_needed == expected
 
 
 def test_a_key_does_not_go_to_another_server_than_the_agent_names(project):

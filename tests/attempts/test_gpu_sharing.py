@@ -132,7 +132,7 @@ def test_three_share_a_gpu_and_one_that_oversteps_loses_its_largest_process(proj
         + f"""grep Hardware /home/instructions.txt; echo $PYTHONPATH; ls ${{PYTHONPATH%:*}}
         touch $CODE_DIR/here; until [ -x $DATA_DIR/test.csv ]; do sleep 0.05; done
         case $SEED in
-          0) take 20 2 || exit;;
+          0) take 3 2 || exit;;  # With more, the two that overstep could leave it short.
           1) take 10 600 & take 15 600; [ $? = 137 ] && kill -0 $! || exit 1;;
           2) take 25 600 || exit;;
         esac {SUBMIT_PERFECT}""",
@@ -151,12 +151,15 @@ def test_three_share_a_gpu_and_one_that_oversteps_loses_its_largest_process(proj
     ]
     resources = results[0]["resources"]
     assert resources["gpu_memory_bytes"] == 24 * GIB
-    assert resources["peak_gpu_memory_bytes"] == 20 * GIB + (500 << 20)
+    assert resources["peak_gpu_memory_bytes"] == 3 * GIB + (500 << 20)
     assert "24 GiB of a shared Stand-in GPU" in project.log()
     assert "/.mle/gpu-share:/mine\nsitecustomize.py" in project.log()
     assert "3 attempts to run, 3 at a time: at most 24.0 GPU hours" in ran.output
     record = json.loads((project.run_dir / "run.json").read_text())
     assert record["conditions"]["gpu_memory_bytes"] == 24 * GIB
+    assert "for passing its 24 GiB of the GPU" in " ".join(ran.cases["toy-seed2"].message.split())
+    page = (project.run_dir / "report.html").read_text()
+    assert ("24 GiB of 1 x Stand-in" in page, "3.5 GiB on the GPU" in page) == (True, True)
 
 
 @pytest.mark.parametrize(

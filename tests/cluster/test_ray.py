@@ -11,10 +11,13 @@ import sys
 import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
+from pytest_mlebench.catalogue.data import CompetitionData
+from pytest_mlebench.catalogue.registry import Catalogue
 from pytest_mlebench.running.remote.saves import interval_sec
-from tests.cluster.cloud import ADDRESS, BUCKET, CLIENT_ADDRESS, Cloud, why_unavailable
+from tests.cluster.cloud import ADDRESS, BUCKET, CLIENT_ADDRESS, HEAD, Cloud, why_unavailable
 from tests.project import SUBMIT_PERFECT, require, wait_until
 from tests.runtimes.driver import install_driver
 
@@ -142,9 +145,84 @@ def test_a_runtime_that_does_not_isolate_is_refused(remote):
 
 def test_the_75_do_not_run_on_cpus_unasked(remote):
     """The cluster may be one that starts its GPU nodes on demand."""
+    data = CompetitionData(Catalogue().get("leaf-classification"), remote.root / "data")
+    for file in (data.answers, data.sample_submission):
+        file.parent.mkdir(parents=True)
+        file.write_text("id\n1\n")
     remote.options += [*remote.on_ray, "--mle-agent=dummy", "--mle-gpus=auto"]
     ran = remote.run("--mle-competition=leaf-classification")
     assert (ran.code, "pass --mle-gpus-per-attempt=1" in ran.output) == (4, True)
+
+
+def test_a_wrong_secret_for_the_bucket_is_named(remote):
+    remote.toy()
+    remote.env["AWS_SECRET_ACCESS_KEY"] = "wrong"
+    ran = remote.run(*remote.on_ray, "--mle-agent=dummy")
+    assert (ran.code, "refuses the credentials (403 Forbidden" in ran.output) == (4, True)
+    line = [sys.executable, "-m", "pytest_mlebench", "report", remote.run_url]
+    report = subprocess.run(line, env=remote.env, capture_output=True, text=True)
+    assert "variables that begin with AWS_" in report.stderr
+
+
+@_WHOLE_ONLY
+def test_a_node_that_cannot_reach_the_bucket_is_left_out(remote, cloud):
+    remote.toy()
+    remote.agent(SUBMIT_PERFECT)
+    remote.env["AWS_ENDPOINT_URL"] = remote.env["AWS_ENDPOINT_URL"].replace(
+        "127.0.0.1", "localhost"
+    )
+    hosts = "echo 127.0.0.9 localhost > hosts && mount --bind hosts /etc/hosts"
+    cloud.start_node(3, prelude=hosts)
+    ran = remote.run(*remote.on_ray, "--mle-runtime=bubblewrap")
+    cloud.kill_node(3)
+    assert (ran.code, "left out. 127.0.1.3: it cannot reach s3://" in ran.output) == (0, True)
+
+
+# It passes its connections on to the head's port for clients, as a user's tunnel does.
+_TUNNEL = """
+import asyncio, sys
+
+async def copy(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data)
+    writer.close()
+
+async def serve(reader, writer):
+    far_reader, far_writer = await asyncio.open_connection(sys.argv[1], 10001)
+    await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+async def main():
+    await (await asyncio.start_server(serve, "127.0.0.1", 10002)).serve_forever()
+
+asyncio.run(main())
+"""
+
+
+@contextlib.contextmanager
+def tunnel():
+    with subprocess.Popen([sys.executable, "-c", _TUNNEL, HEAD]) as process:
+        try:
+            yield "ray://127.0.0.1:10002"
+        finally:
+            process.kill()
+
+
+@_WHOLE_ONLY
+def test_a_lost_connection_is_made_again_and_starts_no_cluster(remote, cloud):
+    remote.toy()
+    waiting = 'touch "$CODE_DIR/working"; until [ -e "$CODE_DIR/go" ]; do sleep 0.1; done'
+    remote.agent(waiting + SUBMIT_PERFECT)
+    remote.env["RAY_CLIENT_RECONNECT_GRACE_PERIOD"] = "1"
+    with tunnel() as address:
+        process = remote.start(*remote.on_ray, f"--mle-launcher=ray,address={address}")
+        (marker,) = wait_until(lambda: working(cloud, 1) + working(cloud, 2), 240)
+    time.sleep(45)
+    children = [child.name() for child in psutil.Process(process.pid).children(recursive=True)]
+    marker.with_name("go").touch()
+    with tunnel():
+        assert remote.finish(process).outcomes == {"toy-seed0": "passed"}
+    assert children == []
+    assert json.loads((copy_of_run(remote) / "toy/seed-0/result.json").read_text())["retries"] == 0
 
 
 # Each step is a second's work, and is noted with the try that did it.

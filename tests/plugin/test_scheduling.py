@@ -3,6 +3,7 @@ import fcntl
 import json
 import os
 import pty
+import shutil
 import struct
 import termios
 from types import SimpleNamespace
@@ -112,22 +113,22 @@ def test_a_terminal_shows_a_live_table(project):
     options = ("--mle-runtime=process", "--mle-gpus=3", "--mle-time-limit=2m", "--tb=no")
     process = project.start(*options, stdout=terminal)
     os.close(terminal)
-    shown = b""
-    with contextlib.suppress(OSError):  # which is how a terminal tells that the run has ended
-        while piece := os.read(screen, 4096):
-            shown += piece
-            if b"epoch 7" in shown:
-                (project.root / "go").touch()
-    project.finish(process)
-    os.close(screen)
-    for part in (
+    parts = (
         b"0 of 1 done, 0 medals so far",
         b"attempt    GPU",
         b"toy-seed0  3",
         b" of 2m  -",
         b"  epoch 7\\x1b[2J",
-    ):
-        assert part in shown
+    )
+    shown = b""
+    with contextlib.suppress(OSError):  # which is how a terminal tells that the run has ended
+        while piece := os.read(screen, 4096):
+            shown += piece
+            if all(part in shown for part in parts):
+                (project.root / "go").touch()
+    project.finish(process)
+    os.close(screen)
+    assert [part for part in parts if part not in shown] == []
 
 
 def test_a_log_gets_a_plain_heartbeat(project):
@@ -140,3 +141,28 @@ def test_a_log_gets_a_plain_heartbeat(project):
     wait_until(lambda: "1 under way; toy-seed0" in process.stem.with_suffix(".log").read_text())
     (project.root / "go").touch()
     assert "\x1b" not in project.finish(process).output
+
+
+def test_a_fault_that_awaits_its_next_try_is_not_counted_as_done(project):
+    project.toy()
+    project.agent(f"until [ -e {project.root}/go ]; do sleep 0.1; done")
+    project.options += ["--mle-runtime=process", "--mle-seeds=2"]
+    (project.root / "conftest.py").write_text(
+        "from pytest_mlebench.plugin import progress\nprogress.HEARTBEAT_SEC = 0.2"
+    )
+    (project.root / "go").touch()
+    project.run()
+    (project.root / "go").unlink()
+    for file in project.run_dir.glob("toy/*/result.json"):
+        result = json.loads(file.read_text())
+        fault = {"stage": "running", "message": "lost", "at": result["ended_at"]}
+        file.write_text(json.dumps(result | {"fault": fault}))
+        shutil.rmtree(file.parent / ".state")  # With it, the resume would only grade again.
+
+    process = project.start("--mle-resume")
+    log = process.stem.with_suffix(".log")
+    wait_until(lambda: "1 under way; toy-seed" in log.read_text())
+    said = log.read_text()
+    (project.root / "go").touch()
+    project.finish(process)
+    assert "0 of 2 done, 0 medals so far, 0 errors, 1 under way" in said

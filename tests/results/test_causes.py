@@ -1,4 +1,5 @@
 from pytest_mlebench.records.evidence import Evidence, ModelEvidence
+from pytest_mlebench.records.result import Fault
 from pytest_mlebench.results.render.summary import closing_summary
 from tests.results.runs import LEAF, SPOOKY, flat, write_run
 
@@ -32,3 +33,9 @@ def test_a_shut_gate_is_a_warning_even_where_a_placeholder_was_graded(tmp_path):
 def test_notes_are_counted(tmp_path):
     text = summary(tmp_path / "run", "GE", notes=("full-disk",))
     assert "In 2 attempts, graded all the same, the disk was full for a time." in text
+
+
+def test_the_faults_before_a_later_try_are_counted_by_cause(tmp_path):
+    fault = Fault(stage="provider", message="429", at="2026-01-01T00:00:00Z", cause="provider")
+    text = summary(tmp_path / "run", "G", earlier_faults=(fault, fault))
+    assert "Tried again after a fault: 4 provider." in text

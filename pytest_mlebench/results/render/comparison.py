@@ -108,7 +108,7 @@ def sides_table(comparison: Comparison) -> Table:
     if any(side.cost_usd for side in sides):
         columns.append(("cost", [_cell(side.cost_usd, format_dollars) for side in sides]))
 
-    title = f"Side by side, {_scope(comparison)}"
+    title = "Side by side"  # It follows the verdicts, whose title gives the scope.
     if comparison.is_ranked and comparison.tested(sides[0]) is sides[0].tier:
         title = f"Ranked by {measure_name(comparison.tier).lower()}, {_scope(comparison)}"
     elif comparison.is_ranked:
@@ -117,6 +117,8 @@ def sides_table(comparison: Comparison) -> Table:
         "Gaps are to the first row, in points; * marks one that is significant on these "
         "competitions. Elsewhere is the 95% interval of the gap on others like them."
     )
+    if any(side.tier.b.sem is not None for side in sides):
+        caption = f"Mean ± standard error across seeds. {caption}"
     if comparison.comparisons > 1:
         caption += f" Both are corrected for {comparison.comparisons} comparisons (Bonferroni)."
     if any(side.elapsed_sec or side.cost_usd for side in sides):

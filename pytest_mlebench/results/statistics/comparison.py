@@ -21,7 +21,11 @@ from pytest_mlebench.results.model import (
     grouped,
     points,
 )
-from pytest_mlebench.results.notes import incompleteness, on_identical_seeds
+from pytest_mlebench.results.notes import (
+    incompleteness,
+    on_identical_seeds,
+    on_machine_made_leaderboards,
+)
 from pytest_mlebench.results.settings import AGENT_DIGEST, differing_settings
 from pytest_mlebench.results.statistics.pairing import Gap, Groups, Pairing, Performance
 from pytest_mlebench.support.errors import MleBenchError
@@ -358,7 +362,7 @@ def _notes_on_pairing(pairing: Pairing) -> list[str]:
         notes.append(f"No percentile is known in {counted(unplaced, 'competition')}.")
     if len(pairing.tiers) < FEW_COMPETITIONS:
         notes.append(f"With {counted(len(pairing.tiers), 'competition')} the interval is rough.")
-    return notes
+    return notes + on_machine_made_leaderboards(everything)
 
 
 def _pairs(sides: Collection[str]) -> int:

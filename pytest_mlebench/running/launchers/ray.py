@@ -24,6 +24,7 @@ from pytest_mlebench.support.units import format_duration
 _NAMESPACE = "pytest-mlebench"
 _SETTINGS = ("address", "max-jobs")
 _LISTING_SEC = 0.5
+_HEAD_AWAY_SEC = 30  # A try to connect blocks for as long.
 _ANSWER_SEC = 300
 _NEW_NODE_SEC = 900
 _NODE_LABEL = "ray.io/node-id"
@@ -48,7 +49,7 @@ class RayLauncher(Launcher):
         self._connection: Any = None
         self._lock = threading.RLock()
         self._names: set[str] = set()
-        self._listed_at = -_LISTING_SEC
+        self._list_at = 0.0
         self._unplaced: dict[Any, Job] = {}  # By the reply that will say where it runs.
         self._node_of: dict[str, str] = {}  # Where its last try ran, by a job's name.
         self._holders: dict[str, set[str]] = {}  # The nodes with its data, by competition.
@@ -101,13 +102,17 @@ class RayLauncher(Launcher):
 
     def is_running(self, job: Job) -> bool:
         with self._lock:
-            if time.monotonic() >= self._listed_at + _LISTING_SEC:
-                ray = self._ray()
-                # While the head is away its actors go on, so we assume that nothing has changed.
-                with contextlib.suppress(MleBenchError), self._explained():
-                    self._names = set(ray.util.list_named_actors())
-                    self._learn_placements()
-                self._listed_at = time.monotonic()
+            if self._connection is None:
+                self._ray()
+            if time.monotonic() >= self._list_at:
+                try:
+                    with self._explained():
+                        self._names = set(self._ray().util.list_named_actors())
+                        self._learn_placements()
+                    self._list_at = time.monotonic() + _LISTING_SEC
+                except MleBenchError:
+                    # While the head is away its actors go on, so we assume that nothing changes.
+                    self._list_at = time.monotonic() + _HEAD_AWAY_SEC
             return job.name in self._names
 
     def end(self, jobs: Sequence[Job], *, patience_sec: float) -> None:
@@ -188,12 +193,18 @@ class RayLauncher(Launcher):
     def _ray(self) -> Any:
         """The library, connected. That waits for the first need, since reading options is none."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        # Otherwise any call starts a cluster on this machine once the connection is lost.
+        os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
         try:
             import ray
         except ImportError:
             raise missing_extra("--mle-launcher=ray", "ray") from None
         with self._lock, self._explained():
-            if self._connection is None:
+            is_lost = self._connection is not None and not ray.is_initialized()
+            if is_lost:
+                self._unplaced.clear()  # Their replies went with the connection.
+                ray.shutdown()
+            if is_lost or self._connection is None:
                 # Ray puts in a handler that exits at once, which would leave the attempts running.
                 with handled_by({signal.SIGTERM: signal.getsignal(signal.SIGTERM)}):
                     self._connection = ray.init(
@@ -212,9 +223,11 @@ class RayLauncher(Launcher):
         except MleBenchError:
             raise
         except Exception as error:  # Ray raises its own errors, gRPC's and built-in ones.
+            cause = one_line(str(error)[-400:], 400).rstrip(".")
             raise MleBenchError(
-                f"the Ray cluster at {self._address} fails: {one_line(str(error)[-400:], 400)} "
-                "Name a running one, as in --mle-launcher=ray,address=ray://head:10001."
+                f"the Ray cluster at {self._address} fails: {cause}. Name a running one, as in "
+                "--mle-launcher=ray,address=ray://head:10001. A ray:// address takes the port "
+                "for clients, which is not the one that nodes join."
             ) from None
 
 

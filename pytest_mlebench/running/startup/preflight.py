@@ -150,7 +150,7 @@ def _refuse_plain_secrets(agent: Agent, names: Sequence[str], environ: Mapping[s
 
 
 def needs_image(agent: Agent, image: str | None) -> bool:
-    return bool(image or agent.settings.image or agent.needs_its_dockerfile)
+    return bool(image or agent.settings.image or agent.why_its_dockerfile_is_needed)
 
 
 def ready_environment(
@@ -217,7 +217,7 @@ def _built_environment(
         image, dockerfile = settings.image, settings.dockerfile
     folder = list_agent_files(agent.folder, hidden).freeze()
     requirements = settings.requirements
-    stands_in = bool(dockerfile) and not agent.needs_its_dockerfile
+    stands_in = bool(dockerfile) and not agent.why_its_dockerfile_is_needed
     if stands_in:
         requirements = ()
         if (folder / "requirements.txt").is_file():
@@ -231,6 +231,7 @@ def _built_environment(
         without_dependencies=settings.requirements_without_dependencies,
         own_python=settings.own_python,
         requirements_stand_in=stands_in,
+        why_an_image=agent.why_its_dockerfile_is_needed,
         needs_deep_learning=needs_deep_learning,
     )
     environment, workdir = build_environment(needs, runtime, hidden, say, earlier)

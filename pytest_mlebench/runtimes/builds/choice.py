@@ -47,11 +47,14 @@ def build_environment(
             return environment, None
         is_essential = needs.dockerfile and not needs.requirements_stand_in
         if is_essential or not runtime.runs_host_environments:
-            raise MleBenchError(
+            message = (
                 f"the agent {needs.agent} needs an image, but {reason}. Give Docker an image named "
                 f"{ORIGINAL_BASE}, set {BASE_VARIABLE} to another or {FROM_VARIABLE} to a mirror, "
                 "or pass a finished one as --mle-image."
-            ) from None
+            )
+            if needs.why_an_image:
+                message += f" No host environment will do, since {needs.why_an_image}."
+            raise MleBenchError(message) from None
         instead = ""
         if needs.dockerfile:
             instead = ", in place of its Dockerfile"

@@ -65,6 +65,7 @@ class Needs:
     without_dependencies: tuple[str, ...] = ()
     own_python: str | None = None
     requirements_stand_in: bool = False  # they do the Dockerfile's work where it cannot be built
+    why_an_image: str | None = None  # in words, if they cannot
     needs_deep_learning: bool = False  # unless the user has chosen the libraries
 
     @cached_property

@@ -65,6 +65,8 @@ def _run(result: AttemptResult) -> list[Fact]:
     peaks = []
     if result.resources.peak_memory_bytes:
         peaks.append(f"{format_size(result.resources.peak_memory_bytes)} at peak")
+    if result.resources.peak_gpu_memory_bytes:
+        peaks.append(f"{format_size(result.resources.peak_gpu_memory_bytes)} on the GPU")
     if result.resources.mean_gpu_percent is not None:
         peaks.append(f"GPU {result.resources.mean_gpu_percent:.0f}% busy")
     if peaks:
@@ -93,8 +95,6 @@ def _run(result: AttemptResult) -> list[Fact]:
         )
     if result.validation_score is not None:
         found.append(("Its validation score", format_score(result.validation_score)))
-    if result.continued:
-        found.append(("Continued from its files", counted(result.continued, "time")))
     if result.replay:
         earlier = format_score(result.replay.earlier_score)
         found.append(("Replay", f"The earlier score was {earlier}. {result.replay}"))
