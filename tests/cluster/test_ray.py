@@ -115,7 +115,7 @@ def test_an_attempt_outlives_pytest_and_nothing_secret_is_stored(remote, cloud):
     assert "2 running" in command(remote, "report", remote.run_url)
 
     os.killpg(first.pid, signal.SIGKILL)
-    if _IS_WHOLE:  # Ray gives a client's server 30 s to start, which a busy machine can miss.
+    if _IS_WHOLE:  # Ray may take a minute and more to let a client in.
         remote.options.append(f"--mle-launcher=ray,address={CLIENT_ADDRESS}")
     second = remote.start("--mle-resume")
     log = second.stem.with_suffix(".log")

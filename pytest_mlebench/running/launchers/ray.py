@@ -205,16 +205,26 @@ class RayLauncher(Launcher):
                 self._unplaced.clear()  # Their replies went with the connection.
                 ray.shutdown()
             if is_lost or self._connection is None:
-                # Ray puts in a handler that exits at once, which would leave the attempts running.
-                with handled_by({signal.SIGTERM: signal.getsignal(signal.SIGTERM)}):
-                    self._connection = ray.init(
-                        self._address,
-                        namespace=_NAMESPACE,
-                        ignore_reinit_error=True,
-                        log_to_driver=False,
-                        logging_level=logging.ERROR,
-                    )
+                try:
+                    self._connect(ray)
+                except ConnectionAbortedError as error:
+                    # A new head's first process for a client sometimes dies as it starts.
+                    if "Starting Ray client server failed" not in str(error):
+                        raise
+                    ray.shutdown()
+                    self._connect(ray)
         return ray
+
+    def _connect(self, ray: Any) -> None:
+        # Ray puts in a handler that exits at once, which would leave the attempts running.
+        with handled_by({signal.SIGTERM: signal.getsignal(signal.SIGTERM)}):
+            self._connection = ray.init(
+                self._address,
+                namespace=_NAMESPACE,
+                ignore_reinit_error=True,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
