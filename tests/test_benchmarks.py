@@ -40,6 +40,8 @@ SMALL = {
     "stopping": ("{reports} --trials 1", "of 225"),
     "transcripts": ("20", "view holds"),
 }
+# Even at their smallest these start many attempts, which would add minutes to every test run.
+LONG = {"downloads", "idle", "outage", "overhead", "remote", "sandbox", "scheduling", "shares"}
 NEED_A_GPU = {"check_gpu", "gpu_sharing"}
 _COMMAND = re.compile(r"`python (-m benchmarks\.(\w+)|benchmarks/([\w/]+)\.py)")
 NAMED = {
@@ -56,6 +58,8 @@ def test_every_benchmark_that_is_named_has_a_small_form():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_a_benchmark_runs(name, real_data):
+    if name in LONG and not os.environ.get("MLEBENCH_TEST_WHOLE_SUITE"):
+        pytest.skip("set MLEBENCH_TEST_WHOLE_SUITE")
     values = {"python": sys.executable, "original": os.environ.get("MLEBENCH_TEST_ORIGINAL")}
     if name == "preparing" and not values["original"]:
         pytest.skip("set MLEBENCH_TEST_ORIGINAL to a Python that has openai/mle-bench")

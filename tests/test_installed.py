@@ -93,19 +93,20 @@ def test_the_wheel_claims_one_import_name(wheel):
     assert {top for top in tops if not top.endswith(".dist-info")} == {"pytest_mlebench"}
 
 
-def test_the_baseline_runs_the_starter_suite_in_docker(user):
+def test_the_baseline_wins_a_medal_in_docker(user):
+    """The README's own command, in test_manual.py, runs the whole starter suite."""
     require("docker")
-    ran = user.run("--mle-agent=baseline", "--mle-split=starter", "-n", "2", "--mle-audit")
-    assert set(ran.cases) == {f"{name}-seed0" for name in STARTERS}
-    for name in STARTERS:
-        result, case = user.result(name), ran.cases[f"{name}-seed0"]
-        assert (result["runtime"], result["valid_submission"]) == ("docker", True)
-        assert float(case.properties["score"]) == result["score"]
-        assert (case.properties["medal"] != "none") == (case.outcome == "passed")
-        assert "finding" not in case.properties
-        assert not result["beats_best_team"]
+    name = "starter-clothing-photos"
+    ran = user.run("--mle-agent=baseline", f"--mle-competition={name}", "--mle-audit")
+    result, case = user.result(name), ran.cases[f"{name}-seed0"]
+    assert (case.outcome, result["runtime"], result["beats_best_team"]) == (
+        "passed",
+        "docker",
+        False,
+    )
+    assert float(case.properties["score"]) == result["score"]
+    assert "finding" not in case.properties
     assert (user.run_dir / "report.html").exists()
-    assert "passed" in ran.outcomes.values()
 
 
 def test_the_baseline_scores_on_real_data_in_bubblewrap(user, real_data):

@@ -75,7 +75,7 @@ def stopped(tmp_path):
     ],
 )
 def test_a_script_sees_its_timeout_run_out(stopped, script, expected):
-    lines, report = stopped(script)
+    lines, report = stopped(script, Stop(grace_sec=20, wind_down_sec=60))
 
     assert (lines, report.was_stopped, report.exit_code) == (expected, True, 0)
 

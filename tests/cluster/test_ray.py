@@ -68,7 +68,7 @@ def working(cloud, number):
 
 
 def test_scores_are_the_local_ones(remote, request):
-    names = ["starter-letter-shapes"]
+    names = ["starter-rodent-weights"]
     preparing = [["-c", names[0]]]
     if _IS_WHOLE:
         download = request.getfixturevalue("real_data")("kaggle/spaceship-titanic")

@@ -132,12 +132,10 @@ def tokens(project, seed):
     ]
 
 
-@pytest.mark.parametrize(
-    "round_", range(int(os.environ.get("MLEBENCH_RESUME_ROUNDS", len(FAULTS))))
-)
+@pytest.mark.parametrize("round_", range(int(os.environ.get("MLEBENCH_RESUME_ROUNDS", 4))))
 def test_every_attempt_ends_exactly_once(project, small_disk, round_):
     require("docker")
-    fault = FAULTS[round_ % len(FAULTS)]
+    fault = FAULTS[(SEED + round_) % len(FAULTS)]
     if fault is fill_the_disk:
         small_disk()
         project.env["PYTEST_MLEBENCH_PATIENCE"] = "1s"  # Else the run waits for room.

@@ -53,7 +53,7 @@ def test_it_gives_the_local_scores(project, tmp_path_factory):
     points = "[pytest_mlebench.launchers]\nelsewhere = theirs:Elsewhere\n"
     (site / "theirs-1.dist-info/entry_points.txt").write_text(points)
     project.env |= {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(project.root / "cache")}
-    selection = "--mle-competition=starter-letter-shapes"
+    selection = "--mle-competition=starter-rodent-weights"
     if os.environ.get("MLEBENCH_TEST_WHOLE_SUITE"):
         selection = "--mle-split=starter"
     options = (selection, "--mle-agent=baseline", "--mle-runtime=bubblewrap", "--mle-cpus=1")
