@@ -76,6 +76,15 @@ def test_latex_keeps_text_as_text(command, runs):
     assert r"Plze\v{n} (U+4E2D)" in text
 
 
+def test_a_papers_table_says_once_what_it_shows(tmp_path, command):
+    folders = [write_run(tmp_path / marks, {"mine": marks}).path for marks in ("G-G", "--G")]
+    text = command("compare", *folders, "--latex")
+    (caption,) = [line for line in text.splitlines() if "Side by side" in line]
+    assert caption.count("paired over 1 competition") == 1
+    assert r"Mean $\pm$ standard error across seeds." in caption
+    assert "% The leaderboard is machine-made in 1 competition" in text
+
+
 def test_every_form_of_a_comparison_has_the_same_figures(command, runs):
     sides = json.loads(command("compare", *runs, "--json"))["sides"]
     rows = list(csv.DictReader(io.StringIO(command("compare", *runs, "--csv"))))
