@@ -22,6 +22,8 @@ from pytest_mlebench.support.text import one_line
 _VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_STORAGE_"}
 # Callers wait out a long absence themselves, and say so.
 _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+# Without the key and the timing, an outage has one message, which is then said only once.
+_ONE_REQUEST = re.compile(r"Error performing \w+ (\w+://[^/ ]+)\S* in .*? - ")
 _REFUSAL = re.compile(r"401 Unauthorized|403 Forbidden")
 _UPLOAD_CHUNK_BYTES = 32 << 20  # S3 takes 10,000 chunks, so an object may have 312 GiB.
 
@@ -128,7 +130,8 @@ class BucketStore:
                 raise
             raise StoreError(f"there is no bucket for {self._url}. Create it first.") from None
         except BaseError as error:
-            cause = one_line(str(error).partition("\n\nDebug source")[0], 400)
+            cause = str(error).partition("\n\nDebug source")[0]
+            cause = one_line(_ONE_REQUEST.sub(r"\1: ", cause), 400)
             # A listing that is refused raises no error of its own kind, so we go by the words.
             if refusal := _REFUSAL.search(str(error)):
                 cause = _on_refusal(self._url, refusal[0], str(error))
