@@ -17,7 +17,7 @@ from tests.agents.scripted import (
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
-needs_mini = opt_in("MLEBENCH_TEST_MINI", "to install and run mini-swe-agent")
+needs_mini = opt_in("MLEBENCH_TEST_MINI", "to run mini-swe-agent on every API")
 TRAINING = Write("train.py", rodent_script("/home/data", "/home/submission"))
 
 
@@ -26,9 +26,10 @@ TRAINING = Write("train.py", rodent_script("/home/data", "/home/submission"))
     [
         ("claude-code", DEFAULT_MODELS["anthropic"]),
         ("codex", DEFAULT_MODELS["openai"]),
+        ("mini-swe-agent", DEFAULT_MODELS["openai"]),
         *(
             pytest.param("mini-swe-agent", model, marks=needs_mini)
-            for model in (*DEFAULT_MODELS.values(), "gemini-3.8-flash", "org/local")
+            for model in (DEFAULT_MODELS["anthropic"], "gemini-3.8-flash", "org/local")
         ),
     ],
 )
