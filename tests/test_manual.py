@@ -95,6 +95,7 @@ def test_a_pages_examples_exit_and_print_as_it_says(reader, page):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.xdist_group("installed")  # Groups start first, so no worker ends alone on this.
 def test_the_readme_and_the_tutorial_install_and_run_from_a_fresh_checkout(tmp_path):
     reader = Newcomer(tmp_path)
     for block in blocks("README.md"):
