@@ -100,9 +100,10 @@ def ending_in_words(result: AttemptResult) -> str:
     words = f"{what} after {format_duration(result.elapsed_sec)}"
     share_bytes = result.resources.gpu_memory_bytes
     if share_bytes and result.evidence and result.evidence.gpu_memory.kills:
+        held = format_size(result.resources.peak_gpu_memory_bytes or share_bytes)
         words += (
-            f", and had a process killed for passing its {format_size(share_bytes)} of the GPU "
-            "(--mle-gpu-memory)"
+            f", and had a process killed for passing its {format_size(share_bytes)} of the GPU. It "
+            f"had reached {held}, so have it use less, or set --mle-gpu-memory above that"
         )
     return words
 

@@ -157,7 +157,8 @@ def test_three_share_a_gpu_and_one_that_oversteps_loses_its_largest_process(proj
     assert "3 attempts to run, 3 at a time: at most 24.0 GPU hours" in ran.output
     record = json.loads((project.run_dir / "run.json").read_text())
     assert record["conditions"]["gpu_memory_bytes"] == 24 * GIB
-    assert "for passing its 24 GiB of the GPU" in " ".join(ran.cases["toy-seed2"].message.split())
+    message = " ".join(ran.cases["toy-seed2"].message.split())
+    assert "for passing its 24 GiB of the GPU. It had reached 25.5 GiB" in message
     page = (project.run_dir / "report.html").read_text()
     assert ("24 GiB of 1 x Stand-in" in page, "3.5 GiB on the GPU" in page) == (True, True)
 

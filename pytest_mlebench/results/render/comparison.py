@@ -121,8 +121,10 @@ def sides_table(comparison: Comparison) -> Table:
         caption = f"Mean ± standard error across seeds. {caption}"
     if comparison.comparisons > 1:
         caption += f" Both are corrected for {comparison.comparisons} comparisons (Bonferroni)."
-    if any(side.elapsed_sec or side.cost_usd for side in sides):
+    if any(side.cost_usd for side in sides):
         caption += " Time and model cost are per attempt."
+    elif any(side.elapsed_sec for side in sides):
+        caption += " Time is per attempt."
     rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
     return Table(title, [name for name, _ in columns], rows, caption)
 
