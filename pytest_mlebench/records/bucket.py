@@ -130,16 +130,16 @@ class BucketStore:
                 raise
             raise StoreError(f"there is no bucket for {self._url}. Create it first.") from None
         except BaseError as error:
-            cause = str(error).partition("\n\nDebug source")[0]
-            cause = one_line(_ONE_REQUEST.sub(r"\1: ", cause), 400)
-            # A listing that is refused raises no error of its own kind, so we go by the words.
-            if refusal := _REFUSAL.search(str(error)):
-                cause = _on_refusal(self._url, refusal[0], str(error))
-            raise StoreError(f"cannot reach {self._url}: {cause}") from None
+            raise StoreError(f"cannot reach {self._url}: {_cause(self._url, str(error))}") from None
 
 
-def _on_refusal(url: str, status: str, reply: str) -> str:
-    code = re.search(r"<Code>(\w{1,60})</Code>", reply)
+def _cause(url: str, message: str) -> str:
+    # A listing that is refused raises no error of its own kind, so we go by the words.
+    refusal = _REFUSAL.search(message)
+    if not refusal:
+        return one_line(_ONE_REQUEST.sub(r"\1: ", message.partition("\n\nDebug source")[0]), 400)
+    status = refusal[0]
+    code = re.search(r"<Code>(\w{1,60})</Code>", message)
     if code:
         status += f", {code[1]}"
     prefix = _VARIABLE_PREFIXES[urlsplit(url).scheme]

@@ -103,7 +103,7 @@ class RayLauncher(Launcher):
     def is_running(self, job: Job) -> bool:
         with self._lock:
             if self._connection is None:
-                self._ray()
+                self._ray()  # A cluster that was never reached is an error, not an absence.
             if time.monotonic() >= self._list_at:
                 try:
                     with self._explained():

@@ -217,8 +217,8 @@ def _built_environment(
         image, dockerfile = settings.image, settings.dockerfile
     folder = list_agent_files(agent.folder, hidden).freeze()
     requirements = settings.requirements
-    stands_in = bool(dockerfile) and not agent.why_its_dockerfile_is_needed
-    if stands_in:
+    why_an_image = dockerfile and agent.why_its_dockerfile_is_needed
+    if dockerfile and not why_an_image:
         requirements = ()
         if (folder / "requirements.txt").is_file():
             requirements = "requirements.txt"
@@ -230,8 +230,7 @@ def _built_environment(
         requirements=requirements,
         without_dependencies=settings.requirements_without_dependencies,
         own_python=settings.own_python,
-        requirements_stand_in=stands_in,
-        why_an_image=agent.why_its_dockerfile_is_needed,
+        why_an_image=why_an_image,
         needs_deep_learning=needs_deep_learning,
     )
     environment, workdir = build_environment(needs, runtime, hidden, say, earlier)

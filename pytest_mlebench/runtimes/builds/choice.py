@@ -45,8 +45,7 @@ def build_environment(
             environment = runtime.image_environment(needs.image, say)
             say(f"{needs.image} runs as it is, since {reason}")
             return environment, None
-        is_essential = needs.dockerfile and not needs.requirements_stand_in
-        if is_essential or not runtime.runs_host_environments:
+        if needs.why_an_image or not runtime.runs_host_environments:
             message = (
                 f"the agent {needs.agent} needs an image, but {reason}. Give Docker an image named "
                 f"{ORIGINAL_BASE}, set {BASE_VARIABLE} to another or {FROM_VARIABLE} to a mirror, "

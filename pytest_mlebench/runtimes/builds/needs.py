@@ -64,9 +64,13 @@ class Needs:
     requirements: str | tuple[str, ...] | None = None  # a file in `folder`, or its lines
     without_dependencies: tuple[str, ...] = ()
     own_python: str | None = None
-    requirements_stand_in: bool = False  # they do the Dockerfile's work where it cannot be built
-    why_an_image: str | None = None  # in words, if they cannot
+    why_an_image: str | None = None  # if the Dockerfile does more than install the requirements
     needs_deep_learning: bool = False  # unless the user has chosen the libraries
+
+    @property
+    def requirements_stand_in(self) -> bool:
+        """Whether they do the Dockerfile's work where it cannot be built."""
+        return bool(self.dockerfile) and not self.why_an_image
 
     @cached_property
     def libraries(self) -> Libraries:
