@@ -1,7 +1,11 @@
 """The rehearsal, as a run makes it. Those with cards or on Slurm are tested with these."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 
+from pytest_mlebench.running.startup import rehearsal_agent
 from tests.project import SUBMIT_PERFECT, require
 
 
@@ -27,3 +31,12 @@ def test_a_python_that_does_not_start_is_a_usage_error_of_a_long_run_only(projec
     ran = project.run()
     assert (ran.code, "python does not start" in ran.output) == (4, True)
     assert project.run("--mle-time-limit=1h").code == 0
+
+
+def test_a_folder_of_the_users_in_tmp_is_not_taken_for_a_fault(tmp_path):
+    """A Python that is installed under /tmp shows there in a host environment."""
+    (tmp_path / "trial").mkdir()
+    script = Path(rehearsal_agent.__file__).with_name("start.sh")
+    env = dict.fromkeys(["DATA_DIR", "SUBMISSION_DIR", "HOME", "TMPDIR"], str(tmp_path))
+    done = subprocess.run(["/bin/sh", script], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")

@@ -6,7 +6,7 @@ for path in "$DATA_DIR"/*; do
     (: < "$path") || fail "The data cannot be read."
 done
 for folder in "$SUBMISSION_DIR" "$HOME" "$TMPDIR"; do
-    (echo > "$folder/trial") || fail "$folder cannot be written."
+    (echo > "$folder/.pytest-mlebench-rehearsal") || fail "$folder cannot be written."
 done
 
 own=$(command -v python || command -v python3) || exit 0  # An image needs only a shell.
