@@ -1,7 +1,9 @@
-"""How much of their whole GPUs a run's attempts used, and what share would have sufficed."""
+"""How much of their GPUs a run's attempts used, and what share would suffice."""
 
 import math
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from pytest_mlebench.records.result import AttemptResult, Resources
 from pytest_mlebench.results.model import Attempt
@@ -29,14 +31,33 @@ def gpu_use_in_words(attempts: Sequence[Attempt]) -> str | None:
     return words
 
 
+def overstep_in_words(resources: Resources, share_bytes: int) -> str:
+    """Say that a process was killed at its share and what to try, in words that follow "had"."""
+    # The peak is sampled, but the kill shows that it was at least the share.
+    reached = replace(resources, peak_gpu_memory_bytes=max(_peak_bytes(resources), share_bytes))
+    gibibytes, fit = _share_for(reached)
+    remedy = f"try --mle-gpu-memory={gibibytes}G, with {fit} on a GPU"
+    if fit < 2:
+        remedy = "leave out --mle-gpu-memory to give it a whole GPU"
+    return (
+        f"a process killed for exceeding its {format_size(share_bytes)} of the GPU. It had reached "
+        f"{format_size(_peak_bytes(reached))}, so have it use less, or {remedy}"
+    )
+
+
 def _peak_bytes(resources: Resources) -> int:
     return resources.peak_gpu_memory_bytes or 0
 
 
-def _share_that_suffices(largest: Resources) -> str:
+def _share_for(resources: Resources) -> tuple[int, int]:
+    """Return the GiB that hold the attempt's peak, and how many such shares fit on its GPU."""
     # Samples can miss a peak, and frameworks are told a gigabyte less than the share.
-    gibibytes = math.ceil(1.1 * _peak_bytes(largest) / _GIB) + 1
-    fit = (largest.gpu_size_bytes or 0) // (gibibytes * _GIB)
+    gibibytes = math.ceil(1.1 * _peak_bytes(resources) / _GIB) + 1
+    return gibibytes, (resources.gpu_size_bytes or 0) // (gibibytes * _GIB)
+
+
+def _share_that_suffices(largest: Resources) -> str:
+    gibibytes, fit = _share_for(largest)
     peak = f"No attempt held more than {format_size(_peak_bytes(largest))}"
     if fit < 2:
         return f"{peak}, which is too much to share one."

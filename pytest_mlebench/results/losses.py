@@ -8,8 +8,9 @@ import msgspec
 
 from pytest_mlebench.records.report import GradingReport, Tier
 from pytest_mlebench.records.result import AttemptResult
+from pytest_mlebench.results.gpu_use import overstep_in_words
 from pytest_mlebench.results.model import Attempt, format_score
-from pytest_mlebench.support.units import format_duration, format_size
+from pytest_mlebench.support.units import format_duration
 
 _TIERS_WITH_CUT_OFFS: tuple[Tier, ...] = ("median", "bronze", "silver", "gold")
 _STOPS = {
@@ -100,11 +101,7 @@ def ending_in_words(result: AttemptResult) -> str:
     words = f"{what} after {format_duration(result.elapsed_sec)}"
     share_bytes = result.resources.gpu_memory_bytes
     if share_bytes and result.evidence and result.evidence.gpu_memory.kills:
-        held = format_size(result.resources.peak_gpu_memory_bytes or share_bytes)
-        words += (
-            f", and had a process killed for passing its {format_size(share_bytes)} of the GPU. It "
-            f"had reached {held}, so have it use less, or set --mle-gpu-memory above that"
-        )
+        words += f", and had {overstep_in_words(result.resources, share_bytes)}"
     return words
 
 

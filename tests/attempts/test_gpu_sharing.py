@@ -12,7 +12,9 @@ from pytest_mlebench.attempts.hardware.gpu_use import GpuUse
 from pytest_mlebench.attempts.hardware.leases import Lease, lease_gpus
 from pytest_mlebench.attempts.hardware.variables import GPU_SHARE_SCRIPT, share_variables
 from pytest_mlebench.records.environment import Gpu
+from pytest_mlebench.records.result import Resources
 from pytest_mlebench.records.run import Conditions
+from pytest_mlebench.results.gpu_use import overstep_in_words
 from pytest_mlebench.support.errors import MleBenchError
 from tests.project import SUBMIT_PERFECT, wait_until
 from tests.runtimes.driver import TAKE_IN_SHELL, give_device_files, install_driver, stranger
@@ -158,9 +160,15 @@ def test_three_share_a_gpu_and_one_that_oversteps_loses_its_largest_process(proj
     record = json.loads((project.run_dir / "run.json").read_text())
     assert record["conditions"]["gpu_memory_bytes"] == 24 * GIB
     message = " ".join(ran.cases["toy-seed2"].message.split())
-    assert "for passing its 24 GiB of the GPU. It had reached 25.5 GiB" in message
+    assert "for exceeding its 24 GiB of the GPU. It had reached 25.5 GiB" in message
+    assert "try --mle-gpu-memory=30G, with 2 on a GPU" in message
     page = (project.run_dir / "report.html").read_text()
     assert ("24 GiB of 1 x Stand-in" in page, "3.5 GiB on the GPU" in page) == (True, True)
+
+
+def test_an_overstep_that_no_share_would_hold_is_sent_to_a_whole_gpu():
+    resources = Resources(gpu_size_bytes=80 * GIB, peak_gpu_memory_bytes=41 * GIB)
+    assert overstep_in_words(resources, 40 * GIB).endswith("to give it a whole GPU")
 
 
 @pytest.mark.parametrize(
