@@ -62,7 +62,7 @@ def troubles(attempts: Iterable[Attempt]) -> list[str]:
         if attempt.report and attempt.result:
             notes.update(attempt.result.notes)
     return [
-        f"In {counted(count, 'attempt')}, graded all the same, {_TROUBLES[note]}."
+        f"In {counted(count, 'attempt')}, counted all the same, {_TROUBLES[note]}."
         for note, count in notes.most_common()
     ]
 

@@ -139,8 +139,8 @@ def on_identical_seeds(attempts: Sequence[Attempt]) -> list[str]:
     listed = _some([" = ".join(attempt.name for attempt in group) for group in groups])
     return [
         f"Some seeds handed in identical files: {listed}. They are no independent tries, so the "
-        "errors are too small. A gateway that caches model replies causes this, as does an agent "
-        "that draws nothing at random."
+        "error bars are too small. A gateway that caches model replies causes this, as does an "
+        "agent that draws nothing at random."
     ]
 
 

@@ -32,7 +32,7 @@ def test_a_shut_gate_is_a_warning_even_where_a_placeholder_was_graded(tmp_path):
 
 def test_notes_are_counted(tmp_path):
     text = summary(tmp_path / "run", "GE", notes=("full-disk",))
-    assert "In 2 attempts, graded all the same, the disk was full for a time." in text
+    assert "In 2 attempts, counted all the same, the disk was full for a time." in text
 
 
 def test_the_faults_before_a_later_try_are_counted_by_cause(tmp_path):
