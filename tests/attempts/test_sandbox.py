@@ -42,7 +42,7 @@ def sleepers(seconds):
 
 
 def test_a_rollout_is_an_ordinary_attempt(toy):
-    children = psutil.Process().children()
+    earlier = set(psutil.Process().children())  # Those of other tests may end meanwhile.
     with mle.sandbox("toy", time_limit="10m", seed=7, **toy) as box:
         assert "Time: 10m" in box.instructions
         assert box.description.startswith("# Odd or even")
@@ -63,7 +63,7 @@ def test_a_rollout_is_an_ordinary_attempt(toy):
         with pytest.raises(mle.MleBenchError, match="is finished"):
             box.run("true")
     assert not box.folder.exists()
-    assert psutil.Process().children() == children
+    assert set(psutil.Process().children()) <= earlier
 
 
 def test_a_timeout_ends_the_command_with_its_daemons_and_nothing_else(box):
