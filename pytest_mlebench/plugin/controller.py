@@ -29,6 +29,7 @@ from pytest_mlebench.running.session import Session
 from pytest_mlebench.running.started_run import StartedRun
 from pytest_mlebench.running.startup.opening import Selection
 from pytest_mlebench.support.errors import MleBenchError
+from pytest_mlebench.support.signals import result_of
 from pytest_mlebench.support.text import printable
 
 _UNTROUBLED = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -72,7 +73,7 @@ class Controller:
         outcome = self._run.dispatch(slot)
         if self._result_hook:
             self._result_hook.tell_until(outcome)
-        return outcome.result()
+        return result_of(outcome)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         with as_usage_error():

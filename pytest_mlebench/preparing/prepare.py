@@ -3,11 +3,11 @@
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from queue import Queue
+from queue import Empty, Queue
 
 from pytest_mlebench.catalogue.competition import Competition
 from pytest_mlebench.catalogue.data import CompetitionData
@@ -29,6 +29,7 @@ from pytest_mlebench.preparing.inventory import (
 )
 from pytest_mlebench.support.errors import MleBenchError
 from pytest_mlebench.support.files import locked
+from pytest_mlebench.support.signals import WAKE_SEC
 from pytest_mlebench.support.text import Say, counted
 from pytest_mlebench.support.units import format_size
 
@@ -146,7 +147,7 @@ class Batch:
         try:
             for data in order:
                 if self._is_remote(data):
-                    error = downloaded.get()
+                    error = _next_of(downloaded)
                     if error:
                         raise error
                 if self.stop.is_set():
@@ -355,3 +356,9 @@ def _locked(data: CompetitionData) -> Iterator[None]:
     _make_root(data)
     with locked(data.root / ".lock"):
         yield
+
+
+def _next_of(downloaded: Queue[BaseException | None]) -> BaseException | None:
+    while True:
+        with suppress(Empty):
+            return downloaded.get(timeout=WAKE_SEC)

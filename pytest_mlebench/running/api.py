@@ -30,6 +30,7 @@ from pytest_mlebench.running.schedule import all_slots
 from pytest_mlebench.running.session import Session
 from pytest_mlebench.running.startup.opening import Selection
 from pytest_mlebench.support.errors import MleBenchError, unknown
+from pytest_mlebench.support.signals import result_of
 from pytest_mlebench.support.text import say_on_stderr
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def run(*, workers: int = 1, quiet: bool = False, **options: object) -> Run:
         try:
             with interruptible(session, say):
                 for outcome in session.dispatch_all(slots):
-                    outcome.result()
+                    result_of(outcome)
             if session.is_draining:
                 raise KeyboardInterrupt
         except BaseException:

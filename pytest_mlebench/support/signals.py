@@ -1,9 +1,17 @@
-"""Signal handlers that hold for one block."""
+"""Signal handlers that hold for one block, and waits that let them run."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# A signal that comes just as the main thread begins to wait on a lock does not wake it, and Python
+# runs the handler only when the wait ends. So a long wait is made of waits of this length.
+WAKE_SEC = 0.5
 
 
 @contextlib.contextmanager
@@ -16,3 +24,11 @@ def handled_by(
             for number, handler in handlers.items():
                 held.callback(signal.signal, number, signal.signal(number, handler))
         yield
+
+
+def result_of(future: Future[T]) -> T:
+    """`future.result()`, for a main thread that must not miss a Ctrl-C."""
+    while not future.done():
+        with contextlib.suppress(TimeoutError):
+            future.exception(WAKE_SEC)
+    return future.result()

@@ -1,12 +1,15 @@
 """`--mle-prepare`: attempts start while other competitions still download."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 
+import psutil
 import pytest
 
 from tests.preparing.pictures import assert_whole, host
@@ -38,6 +41,16 @@ def watch_downloads(kaggle, hold=None):
 
 def has_ended(project, name, seed=0):
     return (project.attempt(name, seed) / "result.json").exists()
+
+
+def interrupt_unnoticed(process):
+    """A Ctrl-C that wakes no main thread, like one that comes just as that thread begins to wait.
+
+    Linux hands a signal to the thread whose id it was sent to.
+    """
+    time.sleep(0.5)  # so that the main thread is in its wait
+    others = {thread.id for thread in psutil.Process(process.pid).threads()} - {process.pid}
+    os.kill(min(others), signal.SIGINT)
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
@@ -87,7 +100,7 @@ def test_a_late_failure_is_an_error_and_ctrl_c_does_not_wait(project, kaggle):
     _, release = watch_downloads(kaggle, hold="stalled")
     process = project.start()
     wait_until(lambda: has_ended(project, "damaged") and has_ended(project, "good"))
-    process.send_signal(signal.SIGINT)
+    interrupt_unnoticed(process)
     ran = project.finish(process)
     assert ran.code == pytest.ExitCode.INTERRUPTED
     assert project.result("good")["valid_submission"]
@@ -95,6 +108,16 @@ def test_a_late_failure_is_an_error_and_ctrl_c_does_not_wait(project, kaggle):
     release.set()
     kaggle.files["damaged"] = whole
     assert list(project.run("--mle-resume").outcomes.values()) == ["passed"] * 3
+
+
+def test_ctrl_c_does_not_wait_for_the_first_download(project, kaggle):
+    host(kaggle, project.root, "stalled")
+    order, release = watch_downloads(kaggle, hold="stalled")
+    process = project.start()
+    wait_until(lambda: order)
+    interrupt_unnoticed(process)
+    assert project.finish(process).code == pytest.ExitCode.INTERRUPTED
+    release.set()
 
 
 def test_no_data_at_all_is_one_usage_error(project, kaggle):

@@ -15,6 +15,7 @@ from pytest_mlebench.records.addresses import open_store
 from pytest_mlebench.records.run import PlannedAttempt
 from pytest_mlebench.running.config import RunConfig
 from pytest_mlebench.support.errors import MleBenchError
+from pytest_mlebench.support.signals import WAKE_SEC
 from pytest_mlebench.support.text import Say
 
 # It takes a competition's id and, if its data could not be prepared, the reason.
@@ -94,7 +95,7 @@ class Preparation:
                     return min([*self.ready, *arrived])
                 if self._arrived.keys() >= set(self.awaited):
                     return None
-                self._arrival.wait()
+                self._arrival.wait(WAKE_SEC)
 
     def deliver_to(self, deliver: Deliver) -> None:
         """Deliver what has arrived, and from its own thread whatever arrives later."""

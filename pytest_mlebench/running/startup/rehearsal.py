@@ -22,6 +22,7 @@ from pytest_mlebench.running.startup.rehearsal_agent import kernels
 from pytest_mlebench.runtimes.registry import load_runtime
 from pytest_mlebench.support.errors import MleBenchError, unknown
 from pytest_mlebench.support.files import remove_tree
+from pytest_mlebench.support.signals import result_of
 from pytest_mlebench.support.text import Say, tail
 
 REHEARSE_VARIABLE = "PYTEST_MLEBENCH_REHEARSE"
@@ -121,7 +122,7 @@ def _run(job: Job, launcher: Launcher, say: Say) -> tuple[AttemptResult, str]:
     try:
         shutil.copytree(_AGENT, job.setup.agent.folder, ignore=shutil.ignore_patterns("__*"))
         with Dispatcher([], at_once=1, say=say) as dispatcher:
-            result = dispatcher.submit(driver).result().result
+            result = result_of(dispatcher.submit(driver)).result
         assert result, "nothing signals a rehearsal to stop"
         return result, tail(driver.state.folder.console_log, lines=10).strip()
     finally:
