@@ -105,10 +105,14 @@ def as_at_openai(answer):
     return checked
 
 
-def kill_the_try_once(project, competition, file):
-    """Kills the supervisor, and so the container, when the agent has made that file in `code`."""
+def kill_the_try_once(project, competition, file, *, calls):
+    """Kills the supervisor, and so the container, when the agent has made that file in `code`.
+
+    The calls until then must be on record too. They get there in the background, a moment later.
+    """
     folder = AttemptFolder(project.attempt(competition))
     wait_until((folder.code / file).exists, seconds=900)
+    wait_until(lambda: folder.live_heartbeat().progress.usage.requests >= calls)
     os.kill(folder.live_heartbeat().pid, signal.SIGKILL)
 
 

@@ -85,7 +85,8 @@ def test_it_goes_on_after_a_signal_and_after_a_kill_without_paying_again(project
         Write("clean.py", KILLS_THE_SCAFFOLD),
         Run("python clean.py"),
         Run("echo $((6 * 7))th-marker; cp /home/data/sample* /home/submission/submission.csv"),
-        Run("touch training; sleep 600"),
+        # Claude Code saves a result to its session a moment after it has it.
+        Run("sleep 2; touch training; sleep 600"),
         STOP,
     ]
 
@@ -93,7 +94,7 @@ def test_it_goes_on_after_a_signal_and_after_a_kill_without_paying_again(project
         f"{agent}/dev",
         for_coding_agent(agent, steps),
         f"--mle-competition={RODENTS}",
-        meanwhile=lambda: kill_the_try_once(project, RODENTS, "training"),
+        meanwhile=lambda: kill_the_try_once(project, RODENTS, "training", calls=4),
     )
 
     result, last = project.result(RODENTS), json.dumps(server.calls[-1].body)

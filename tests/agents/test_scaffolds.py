@@ -66,7 +66,7 @@ def test_aide_goes_on_after_a_signal_and_after_a_kill_without_paying_again(proje
         "aide",
         for_aide(solutions, lower_is_better=True),
         f"--mle-competition={RODENTS}",
-        meanwhile=lambda: kill_the_try_once(project, RODENTS, "training"),
+        meanwhile=lambda: kill_the_try_once(project, RODENTS, "training", calls=5),
         steps=3,
     )
 
