@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from pytest_mlebench.records.result import AttemptResult, Resources
 from pytest_mlebench.results.model import Attempt
 from pytest_mlebench.support.units import format_size
@@ -34,14 +32,14 @@ def gpu_use_in_words(attempts: Sequence[Attempt]) -> str | None:
 def overstep_in_words(resources: Resources, share_bytes: int) -> str:
     """Say that a process was killed at its share and what to try, in words that follow "had"."""
     # The peak is sampled, but the kill shows that it was at least the share.
-    reached = replace(resources, peak_gpu_memory_bytes=max(_peak_bytes(resources), share_bytes))
-    gibibytes, fit = _share_for(reached)
+    reached_bytes = max(_peak_bytes(resources), share_bytes)
+    gibibytes, fit = _share_for(reached_bytes, resources.gpu_size_bytes)
     remedy = f"try --mle-gpu-memory={gibibytes}G, with {fit} on a GPU"
     if fit < 2:
         remedy = "leave out --mle-gpu-memory to give it a whole GPU"
     return (
         f"a process killed for exceeding its {format_size(share_bytes)} of the GPU. It had reached "
-        f"{format_size(_peak_bytes(reached))}, so have it use less, or {remedy}"
+        f"{format_size(reached_bytes)}, so have it use less, or {remedy}"
     )
 
 
@@ -49,15 +47,15 @@ def _peak_bytes(resources: Resources) -> int:
     return resources.peak_gpu_memory_bytes or 0
 
 
-def _share_for(resources: Resources) -> tuple[int, int]:
-    """Return the GiB that hold the attempt's peak, and how many such shares fit on its GPU."""
+def _share_for(peak_bytes: int, gpu_size_bytes: int | None) -> tuple[int, int]:
+    """Return the GiB that hold this peak, and how many such shares fit on the GPU."""
     # Samples can miss a peak, and frameworks are told a gigabyte less than the share.
-    gibibytes = math.ceil(1.1 * _peak_bytes(resources) / _GIB) + 1
-    return gibibytes, (resources.gpu_size_bytes or 0) // (gibibytes * _GIB)
+    gibibytes = math.ceil(1.1 * peak_bytes / _GIB) + 1
+    return gibibytes, (gpu_size_bytes or 0) // (gibibytes * _GIB)
 
 
 def _share_that_suffices(largest: Resources) -> str:
-    gibibytes, fit = _share_for(largest)
+    gibibytes, fit = _share_for(_peak_bytes(largest), largest.gpu_size_bytes)
     peak = f"No attempt held more than {format_size(_peak_bytes(largest))}"
     if fit < 2:
         return f"{peak}, which is too much to share one."
